@@ -1,0 +1,139 @@
+"""Chooses a replacement for each module of a model, installs them, and takes them out again."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from typing import Any, TypeVar
+
+from torch import nn
+
+from tegula.transformers.gated_delta import GatedDelta
+from tegula.transformers.linear import Linear, TransposedLinear
+from tegula.transformers.mlp import GatedMlp
+from tegula.transformers.norms import GatedNorm, ScaledNorm, TorchNorm, ZeroCentredNorm
+from tegula.transformers.replacement import STATE, Replacement, dispatch, has_instance_forward
+
+Model = TypeVar("Model", bound=nn.Module)
+
+# A module gets the first kind that covers it and passes its trial.
+KINDS = (Linear, TransposedLinear, ScaledNorm, ZeroCentredNorm, GatedNorm, TorchNorm, GatedMlp, GatedDelta)
+
+TESTED_RELEASES = "5.2 to 5.27"
+FOREIGN_FORWARD = "other code has replaced its forward"
+
+
+def accelerate(model: Model, *, quantize: str | None = None, skip: Iterable[str] = ()) -> Model:
+    """Makes a model run on Tegula's CPU kernels. Changes it in place and returns it.
+
+    Covers the gated-delta layers, norms and MLPs of the Qwen and Llama families, and the linear layers of any model.
+    Modules keep their classes, names and weights. Each runs its own forward whenever the kernels cannot stand in for
+    it: when gradients are needed, for example, or after a move to another device. A second call chooses afresh.
+
+    Args:
+        model: Any `torch.nn.Module`.
+        quantize: Must be None.
+        skip: Globs of module names, as `named_modules` gives them. Those modules and their children are left alone.
+
+    Raises:
+        RuntimeError: A gated-delta layer does not work as in the releases of transformers that Tegula knows. The
+            model is unchanged.
+    """
+    check_model("accelerate", model)
+    if quantize is not None:
+        raise ValueError(
+            f"tegula.accelerate: quantize must be None (weights cannot be quantised yet), got {quantize!r}"
+        )
+    skipped = skipped_modules(model, skip)
+    choices = [(module, choose(name, module, skipped)) for name, module in model.named_modules()]
+    for module, choice in choices:
+        uninstall(module)
+        if choice is not None:
+            vars(module)[STATE] = choice
+        if isinstance(choice, Replacement) and not has_instance_forward(module):
+            vars(module)["forward"] = functools.partial(dispatch, module)
+    return model
+
+
+def restore(model: Model) -> Model:
+    """Undoes `accelerate`, and returns the model. A model that is not accelerated is left as it is."""
+    check_model("restore", model)
+    for module in model.modules():
+        uninstall(module)
+    return model
+
+
+def check_model(function: str, model: object) -> None:
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"tegula.{function}: model must be a torch.nn.Module, got {type(model).__name__}")
+
+
+def skipped_modules(model: nn.Module, skip: Any) -> set[int]:
+    """The ids of the modules that the globs name, under any of their names, and of all their children."""
+    patterns = list(skip) if isinstance(skip, Iterable) and not isinstance(skip, str) else [skip]
+    named = list(model.named_modules(remove_duplicate=False))
+    skipped: set[int] = set()
+    for pattern in patterns:
+        if not isinstance(pattern, str):
+            raise TypeError(f"tegula.accelerate: skip must be globs of module names, got {type(pattern).__name__}")
+        matches = [module for name, module in named if fnmatchcase(name, pattern)]
+        if not matches:
+            raise ValueError(f"tegula.accelerate: skip must be globs that match a module's full name, got {pattern!r}")
+        skipped.update(id(child) for module in matches for child in module.modules())
+    return skipped
+
+
+def choose(name: str, module: nn.Module, skipped: set[int]) -> Replacement | str | None:
+    """The module's replacement, the reason why it gets none, or None if Tegula has nothing for its class."""
+    kinds = [kind for kind in KINDS if kind.covers(module)]
+    if not kinds:
+        return None
+    if id(module) in skipped:
+        return "skip names it"
+    if has_instance_forward(module) and not reaches_dispatch(module):
+        return FOREIGN_FORWARD
+    if elsewhere := {parameter.device.type for parameter in module.parameters()} - {"cpu"}:
+        return f"it is on the {min(elsewhere)} device"
+    for kind in kinds:
+        try:
+            replacement = kind(module)
+            if any(id(module._modules.get(child)) in skipped for child in replacement.absorbs):
+                return "skip names a child that would be fused into it"
+            if obstacle := replacement.obstacle(module):
+                return obstacle
+            mismatch = "other code has patched its class" if is_patched(module) else replacement.mismatch(module)
+        except (AttributeError, KeyError, TypeError) as error:
+            mismatch = f"it is not built as expected ({type(error).__name__}: {error})"
+        if mismatch is None:
+            return replacement
+    if kind.essential:
+        raise RuntimeError(
+            f"tegula.accelerate: {type(module).__name__} in transformers {sys.modules['transformers'].__version__} "
+            f"does not match the internals of the supported releases, {TESTED_RELEASES}: {mismatch}. Install one of "
+            f"those, or leave such layers out with skip=['*{name.rpartition('.')[2]}']. The model is unchanged."
+        )
+    return mismatch
+
+
+def is_patched(module: nn.Module) -> bool:
+    """Goes by where the code lives, since `functools.wraps` copies a function's name and module."""
+    home: str = getattr(type(module).forward, "__globals__", {}).get("__name__", "")
+    return not home.startswith(("torch.nn.", "transformers.", "kernels."))  # The last decorates for transformers.
+
+
+def is_dispatch(forward: object) -> bool:
+    return isinstance(forward, functools.partial) and forward.func is dispatch
+
+
+def reaches_dispatch(module: nn.Module) -> bool:
+    """Whether the module's forward is ours, or a wrapper of ours, such as a device hook added since."""
+    return is_dispatch(inspect.unwrap(module.forward, stop=is_dispatch))
+
+
+def uninstall(module: nn.Module) -> None:
+    """Someone else's wrapper stays. It still calls `dispatch`, which without a replacement only passes the call on."""
+    attributes = vars(module)
+    attributes.pop(STATE, None)
+    if is_dispatch(attributes.get("forward")):
+        del attributes["forward"]

@@ -1,0 +1,36 @@
+"""Linear layers, run on their weights as they lie."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+import tegula
+from tegula.transformers.replacement import UNFIT_WEIGHTS, Replacement, forward_owner, has_fit_weights
+
+
+class Linear(Replacement):
+    operators = "linear"
+
+    @staticmethod
+    def covers(module: nn.Module) -> bool:
+        return forward_owner(module) is nn.Linear
+
+    def obstacle(self, module: Any) -> str | None:
+        return None if has_fit_weights(module) else UNFIT_WEIGHTS
+
+    def run(self, module: Any, x: Tensor, /) -> Tensor:
+        parameters = module._parameters
+        return tegula.linear(x, parameters["weight"], parameters.get("bias"))
+
+
+class TransposedLinear(Linear):
+    """GPT-2's `Conv1D`, a linear layer whose weight is [K, N]."""
+
+    @staticmethod
+    def covers(module: nn.Module) -> bool:
+        owner = forward_owner(module)
+        return (owner.__module__, owner.__name__) == ("transformers.pytorch_utils", "Conv1D")
+
+    def run(self, module: Any, x: Tensor, /) -> Tensor:
+        parameters = module._parameters
+        return tegula.linear(x, parameters["weight"].t(), parameters.get("bias"))

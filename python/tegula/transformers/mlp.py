@@ -1,0 +1,46 @@
+"""Gated MLPs. The projections are still called as modules, so their hooks and adapters keep working."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+import tegula
+from tegula.transformers import trial
+from tegula.transformers.replacement import Replacement, fits, is_llama_or_qwen, is_watched
+
+SILU_CLASSES = ("torch.nn.modules.activation.SiLU", "transformers.activations.SiLUActivation")
+
+
+class GatedMlp(Replacement):
+    operators = "swiglu"
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__(module)
+        self.absorbs = ("activation_fn" if "activation_fn" in module._modules else "act_fn",)
+        found = type(module._modules.get(self.absorbs[0]))
+        self.silu_class = found if f"{found.__module__}.{found.__name__}" in SILU_CLASSES else nn.SiLU
+
+    @staticmethod
+    def covers(module: nn.Module) -> bool:
+        return is_llama_or_qwen(module, "MLP") and "gate_proj" in module._modules
+
+    def obstacle(self, module: Any) -> str | None:
+        activation: Any = module._modules.get(self.absorbs[0])
+        if type(activation) is not self.silu_class:
+            return "its activation is not a plain SiLU"
+        return "its activation is hooked" if is_watched(activation) else None
+
+    def mismatch(self, module: Any) -> str | None:
+        twin = trial.stand_in(module, **trial.projections(gate_proj=(8, 12), up_proj=(8, 12), down_proj=(12, 8)))
+        x = trial.rows_of_every_scale(8)
+        return trial.compare(lambda: (self.run(twin, x), self.own_forward(twin, x)))
+
+    def run(self, module: Any, x: Tensor, /) -> Tensor:
+        children = module._modules
+        gate, up = children["gate_proj"](x), children["up_proj"](x)
+        if fits(gate) and fits(up) and gate.dtype is up.dtype and gate.shape == up.shape:
+            hidden = tegula.swiglu(gate, up)
+        else:  # A hook or a wrapper returned something of its own.
+            hidden = children[self.absorbs[0]](gate) * up
+        result: Tensor = children["down_proj"](hidden)
+        return result
