@@ -1,0 +1,94 @@
+"""The description of one operator, and the scan that finds them all."""
+
+import functools
+import importlib
+import inspect
+import pkgutil
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import Any
+
+import torch
+
+import tegula
+from tegula.testing import records
+from tegula.testing.inputs import Arguments, Draw
+
+
+@dataclass(frozen=True)
+class Invalid:
+    """A call that must be refused."""
+
+    culprit: str
+    """The argument that the error must name."""
+    arguments: Arguments
+
+
+def spoil(valid: Arguments, **bad_values: list[Any]) -> Iterator[Invalid]:
+    """The calls made by replacing one argument of a valid call with one of its bad values."""
+    for name, values in bad_values.items():
+        for value in values:
+            yield Invalid(name, {**valid, name: value})
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """A call worth timing. Its byte count is that of its arguments and results, each moved once."""
+
+    label: str
+    arguments: Arguments
+    operations: int
+    """Floating-point operations that the maths needs, whatever the kernel does. A multiply-add is two."""
+    pytorch: Callable[[], Any]
+    """The same work as a PyTorch user would write it. Every peer must return what the operator does."""
+    other_peers: Mapping[str, Callable[[], Any]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Record:
+    """What an operator computes, accepts and refuses, and how to time it."""
+
+    name: str
+    """Its path under `tegula`."""
+    summary: str
+    """Its line in the operator table."""
+    reference: Callable[..., Any]
+    """Takes the operator's arguments by name, floats as float64. It shares no code with the operator."""
+    samples: Callable[[Draw], Iterable[Arguments]]
+    """Valid calls: awkward sizes, empty inputs, every option. Layouts and types are varied by the checks."""
+    invalid: Callable[[Draw], Iterable[Invalid]]
+    """Bad shapes and values. Bad types and devices are derived from the samples."""
+    benchmarks: Callable[[], Iterable[Benchmark]]
+    terms: Callable[[Arguments], int] = lambda _: 0
+    """The length of the sums behind one element of the result, from which the tolerance follows."""
+    result_types: Callable[[Arguments], tuple[torch.dtype, ...]] | None = None
+    """The type of each returned tensor, where floats do not all take the first parameter's."""
+    mutates: tuple[str, ...] = ()
+    """The arguments that are written in place."""
+    unwrap: Callable[[Any], Any] = lambda result: result
+    """Turns an opaque result into tensors."""
+
+    @property
+    def operator(self) -> Callable[..., Any]:
+        function: Callable[..., Any] = attrgetter(self.name)(tegula)
+        return function
+
+    @property
+    def family(self) -> str:
+        return self.reference.__module__.rpartition(".")[2].replace("_", " ")
+
+    @property
+    def main_input(self) -> str:
+        return next(iter(inspect.signature(self.operator).parameters))
+
+
+@functools.cache
+def load_records() -> Mapping[str, Record]:
+    """All records by name, family after family."""
+    found: dict[str, Record] = {}
+    for entry in pkgutil.iter_modules(records.__path__):
+        for value in vars(importlib.import_module(f"{records.__name__}.{entry.name}")).values():
+            if isinstance(value, Record) and found.setdefault(value.name, value) is not value:
+                raise ValueError(f"two records describe {value.name}")
+    return found

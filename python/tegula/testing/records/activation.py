@@ -1,0 +1,65 @@
+"""Records of the gated activations."""
+
+from collections.abc import Iterator
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from tegula.testing.inputs import Arguments, Draw
+from tegula.testing.record import Benchmark, Invalid, Record, spoil
+
+
+def swiglu(x: Tensor, up: Tensor | None = None, dim: int = -1) -> Tensor:
+    if up is None:
+        x, up = x.tensor_split(2, dim)
+    return x * x.sigmoid() * up
+
+
+def samples(draw: Draw) -> Iterator[Arguments]:
+    for *rows, width in [
+        (5, 35),
+        (1,),
+        (3, 1),
+        (2, 3, 15),
+        (4, 16),
+        (2, 2, 3, 33),
+        (1, 40001),
+        (301, 129),
+        (0, 8),
+        (3, 0),
+    ]:
+        yield dict(x=draw.normal(*rows, width, scale=3.0), up=draw.normal(*rows, width))
+        yield dict(x=draw.normal(*rows, 2 * width, scale=3.0))
+    for dim in (0, 1, 2, -2, -3):
+        yield dict(x=draw.normal(4, 6, 18), dim=dim)
+    # Through both ends of exp's range, and past fp16's.
+    yield dict(x=draw.cast(torch.linspace(-120, 120, 961)), up=draw.normal(961, scale=1000.0))
+    special = torch.tensor([0.0, -0.0, 1e-7, -1e-20, 6e4, -6e4, torch.inf, torch.nan])
+    yield dict(x=draw.cast(special), up=draw.uniform(8, low=0.5))
+
+
+def invalid(draw: Draw) -> Iterator[Invalid]:
+    yield from spoil(
+        dict(x=draw.normal(3, 8)),
+        x=[draw.normal(3, 7)],
+        up=[draw.normal(3, 4), draw.normal(8), draw.normal(1, 8)],
+        dim=[2, -3],
+    )
+
+
+def benchmarks() -> Iterator[Benchmark]:
+    def case(types: str, rows: int, width: int) -> Benchmark:
+        x = Draw(types).normal(rows, 2 * width)
+        return Benchmark(
+            f"{types} {rows}x{2 * width}",
+            dict(x=x),
+            operations=5 * rows * width,
+            pytorch=lambda: F.silu(x[:, :width]) * x[:, width:],
+        )
+
+    yield case("fp32", 1024, 2048)
+    yield case("bf16", 1024, 2048)
+
+
+SWIGLU = Record("swiglu", "silu(x) * up, from two tensors or the halves of one", swiglu, samples, invalid, benchmarks)

@@ -1,0 +1,107 @@
+"""Records of the RMS norms."""
+
+from collections.abc import Iterator
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from tegula.testing.inputs import Arguments, Draw
+from tegula.testing.record import Benchmark, Invalid, Record, spoil
+
+SHAPES = [(5, 70), (1,), (3, 1), (2, 3, 15), (4, 16), (2, 2, 3, 33), (2, 4099), (301, 129), (0, 8), (3, 0)]
+
+
+def rms_norm(x: Tensor, weight: Tensor | None = None, eps: float = 1e-6, weight_offset: float = 0.0) -> Tensor:
+    normed = x / (x.square().mean(-1, keepdim=True) + eps).sqrt()
+    return normed if weight is None else normed * (weight_offset + weight)
+
+
+def rms_norm_gated(x: Tensor, gate: Tensor, weight: Tensor | None = None, eps: float = 1e-6) -> Tensor:
+    return rms_norm(x, weight, eps) * gate * gate.sigmoid()
+
+
+def shared_samples(draw: Draw) -> Iterator[Arguments]:
+    for shape in SHAPES:
+        yield dict(x=draw.normal(*shape), weight=draw.normal(shape[-1]))
+    yield dict(x=draw.normal(7, 47))
+    yield dict(x=draw.normal(3, 47), weight=draw.normal(47), eps=0.5)
+    yield dict(x=draw.normal(3, 47), eps=0.0)
+    yield dict(x=draw.normal(3, 47, scale=1e4))  # Squares overflow fp16.
+    yield dict(x=draw.normal(3, 47, scale=1e-4))  # eps outweighs them.
+    yield dict(x=draw.normal(3, 47, scale=0.0))
+
+
+def samples(draw: Draw) -> Iterator[Arguments]:
+    yield from shared_samples(draw)
+    # In a half type, 1 + weight would lose most of so small a weight.
+    yield dict(x=draw.normal(5, 70), weight=draw.normal(70, scale=0.01), weight_offset=1.0)
+    yield dict(x=draw.normal(5, 70), weight=draw.normal(70), weight_offset=-0.25)
+
+
+def gated_samples(draw: Draw) -> Iterator[Arguments]:
+    for sample in shared_samples(draw):
+        yield sample | dict(gate=draw.normal(*sample["x"].shape, scale=3.0))
+    yield dict(x=draw.normal(5, 70), gate=draw.normal(5, 70, scale=100.0))
+
+
+def shared_invalid(draw: Draw, **more: Tensor) -> Iterator[Invalid]:
+    return spoil(
+        dict(x=draw.normal(3, 8), weight=draw.normal(8), **more),
+        x=[draw.normal()],
+        weight=[draw.normal(7), draw.normal(1), draw.normal(1, 8)],
+        eps=[-1.0, float("nan")],
+    )
+
+
+def invalid(draw: Draw) -> Iterator[Invalid]:
+    yield from shared_invalid(draw)
+    yield from spoil(dict(x=draw.normal(3, 8)), weight_offset=[1.0])
+
+
+def gated_invalid(draw: Draw) -> Iterator[Invalid]:
+    yield from shared_invalid(draw, gate=draw.normal(3, 8))
+    yield from spoil(dict(x=draw.normal(3, 8)), gate=[draw.normal(3, 7), draw.normal(8), draw.normal(1, 8), None])
+
+
+def benchmarks() -> Iterator[Benchmark]:
+    def case(types: str, rows: int, width: int) -> Benchmark:
+        draw = Draw(types)
+        x, weight = draw.normal(rows, width), draw.normal(width)
+        return Benchmark(
+            f"{types} {rows}x{width}",
+            dict(x=x, weight=weight),
+            operations=4 * x.numel(),
+            pytorch=lambda: F.rms_norm(x, (width,), weight, 1e-6),
+        )
+
+    yield case("fp32", 1024, 4096)
+    yield case("bf16", 1024, 4096)
+
+
+def gated_benchmarks() -> Iterator[Benchmark]:
+    draw = Draw("bf16")
+    x, gate, weight = draw.normal(32768, 128), draw.normal(32768, 128), draw.normal(128)
+    yield Benchmark(
+        "bf16 32768x128",
+        dict(x=x, gate=gate, weight=weight),
+        operations=9 * x.numel(),
+        pytorch=lambda: F.rms_norm(x, (128,), weight, 1e-6) * F.silu(gate),
+    )
+
+
+def width(arguments: Arguments) -> int:
+    return int(arguments["x"].shape[-1])
+
+
+RMS_NORM = Record(
+    "rms_norm", "Root-mean-square norm over the last axis", rms_norm, samples, invalid, benchmarks, terms=width
+)
+RMS_NORM_GATED = Record(
+    "rms_norm_gated",
+    "RMS norm times silu(gate)",
+    rms_norm_gated,
+    gated_samples,
+    gated_invalid,
+    gated_benchmarks,
+    terms=width,
+)
