@@ -1,0 +1,28 @@
+"""What this machine can do at best, on PyTorch's current threads."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+
+from tegula import _native
+from tegula.bench.timing import time_in_turn
+
+_FMA_ITERATIONS = 1 << 21
+# Several times what one thread's share of any last-level cache holds.
+_UNCACHED_BYTES = 1 << 30
+
+
+@dataclass(frozen=True)
+class Limits:
+    operations_per_second: float
+    """fp32 multiply-adds in registers, each counted as two."""
+    bytes_per_second: float
+    """Reading main memory."""
+
+
+def measure_limits(seconds: float) -> Limits:
+    multiply = partial(_native.run_fma_probe, _FMA_ITERATIONS)
+    memory = torch.ones(_UNCACHED_BYTES // 4, dtype=torch.float32)
+    multiply_times, read_times = time_in_turn([multiply, partial(_native.run_read_probe, memory)], seconds)
+    return Limits(multiply() / min(multiply_times), memory.nbytes / min(read_times))

@@ -1,0 +1,130 @@
+"""Time each operator beside PyTorch, and beside this machine's measured limits."""
+
+import argparse
+import importlib.util
+import math
+import textwrap
+from dataclasses import asdict
+from pathlib import Path
+
+import torch
+
+from tegula.bench.limits import Limits, measure_limits
+from tegula.bench.measurement import DisagreementError, Measurement, measure
+from tegula.cli._machine import describe_machine
+from tegula.cli._shared import (
+    add_json_flag,
+    add_operator_names,
+    new_table,
+    print_json,
+    print_report,
+    progress_bar,
+    select_records,
+)
+from tegula.cli.errors import CommandError
+from tegula.testing import onnx_runtime
+from tegula.testing.checks import torch_threads
+from tegula.testing.record import Record
+
+# Far more would end the process inside OpenMP, which cannot report that it ran out of threads.
+_MOST_THREADS = 1024
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_operator_names(parser)
+    parser.add_argument("--threads", type=int, metavar="N", help="threads for every contender (default: PyTorch's)")
+    parser.add_argument("--seconds", type=float, default=1.0, metavar="S", help="time to spend on a case (default: 1)")
+    parser.add_argument(
+        "--plot",
+        type=Path,
+        nargs="?",
+        const=Path("roofline.png"),
+        metavar="FILE",
+        help="also draw a roofline picture: .png, .svg or .pdf (default: roofline.png)",
+    )
+    add_json_flag(parser)
+
+
+def _check_arguments(arguments: argparse.Namespace) -> None:
+    """Fails now, and not after a minute of measuring."""
+    if arguments.threads is not None and not 1 <= arguments.threads <= _MOST_THREADS:
+        raise CommandError(f"--threads must be from 1 to {_MOST_THREADS}, got {arguments.threads}")
+    if not 0 <= arguments.seconds < math.inf:
+        raise CommandError(f"--seconds must be finite and at least 0, got {arguments.seconds}")
+    if arguments.plot is not None:
+        if arguments.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+            raise CommandError(f"--plot must end in .png, .svg or .pdf, got {arguments.plot}")
+        if not arguments.plot.parent.is_dir():
+            raise CommandError(f"--plot must be in a folder that exists, got {arguments.plot}")
+        if importlib.util.find_spec("matplotlib") is None:
+            raise CommandError("--plot needs matplotlib: pip install matplotlib")
+
+
+def _measure_all(records: list[Record], seconds: float) -> tuple[Limits, list[Measurement], list[str]]:
+    measurements, failures = [], []
+    with progress_bar() as progress:
+        task = progress.add_task("the machine's limits", total=len(records) + 1)
+        limits = measure_limits(seconds)
+        for record in records:
+            progress.advance(task)
+            for benchmark in record.benchmarks():
+                progress.update(task, description=f"{record.name}, {benchmark.label}", refresh=True)
+                try:
+                    measurements.append(measure(record, benchmark, limits, seconds))
+                except DisagreementError as error:
+                    failures.append(str(error))
+    return limits, measurements, failures
+
+
+def _print_table(heading: str, limits: Limits, measurements: list[Measurement]) -> None:
+    peers = list(dict.fromkeys(name for each in measurements for name in each.peers))
+    titles = ["ms", "FMA limit", "Memory limit", *(f"vs {name}" for name in peers)]
+    table = new_table(["Case"], [textwrap.fill(title, 8, break_long_words=False) for title in titles])
+    for index, each in enumerate(measurements):
+        if index == 0 or each.operator != measurements[index - 1].operator:
+            table.add_row(each.operator, style="bold")
+        table.add_row(
+            f"  {each.case}",
+            f"{each.seconds * 1e3:.3f}",
+            f"{each.share_of_fma_limit:.0%}",
+            f"{each.share_of_memory_limit:.0%}",
+            *(f"{each.peers[name].speedup:.2f}x" if name in each.peers else "" for name in peers),
+        )
+    peak, bandwidth = limits.operations_per_second / 1e9, limits.bytes_per_second / 1e9
+    print_report(
+        heading,
+        f"Limits: {peak:.0f} GFLOP/s of fp32 FMA, {bandwidth:.1f} GB/s read from memory\n",
+        table,
+        '\n"vs" is the other\'s time over ours. Cached data and bf16 can pass a limit.',
+    )
+    if any("delta_rule" in each.operator for each in measurements) and (obstacle := onnx_runtime.obstacle()):
+        print_report(f"The delta rule was not compared with ONNX Runtime: {obstacle}.")
+
+
+def _plot(heading: str, limits: Limits, measurements: list[Measurement], path: Path) -> None:
+    from tegula.bench.roofline import draw_roofline
+
+    try:
+        draw_roofline(measurements, limits, heading, path)
+    except OSError as error:
+        raise CommandError(f"cannot write {path}: {error.strerror}") from error
+
+
+def run(arguments: argparse.Namespace) -> int:
+    records = select_records(arguments.operators)
+    _check_arguments(arguments)
+    with torch_threads(arguments.threads or torch.get_num_threads()):
+        machine = describe_machine()
+        limits, measurements, failures = _measure_all(records, arguments.seconds)
+
+    heading = "{cpu}, {instruction_set}, threads: {threads}, torch {torch}".format(**machine)
+    if arguments.json:
+        results = [asdict(each) for each in measurements]
+        print_json({"machine": machine, "limits": asdict(limits), "results": results, "failures": failures})
+    else:
+        _print_table(heading, limits, measurements)
+    if arguments.plot is not None:
+        _plot(heading, limits, measurements, arguments.plot)
+    if failures:
+        raise CommandError("; ".join(failures))
+    return 0

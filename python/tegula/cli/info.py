@@ -1,0 +1,63 @@
+"""Show the build, this machine, and what runs where."""
+
+import argparse
+import importlib.metadata
+import platform
+from typing import Any
+
+from tegula import _native
+from tegula.cli._machine import describe_machine
+from tegula.cli._shared import add_json_flag, new_table, print_json, print_report
+
+_OPTIONAL_PACKAGES = ("transformers", "matplotlib", "onnxruntime", "onnx")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_json_flag(parser)
+
+
+def _version(package: str) -> str | None:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+def _rows(facts: dict[str, Any]) -> dict[str, str]:
+    amx = "AMX: linear hands half-precision products of more than a few rows to PyTorch"
+    return {
+        "Tegula": f"{facts['tegula']} for {facts['target']}, build {facts['build_id']}, by {facts['compiler']}",
+        "PyTorch": f"{facts['torch']}, on Python {facts['python']}",
+        "CPU": facts["cpu"],
+        "Threads": str(facts["threads"]),
+        "Instruction set": f"{facts['instruction_set']} (TEGULA_ISA may be {', '.join(facts['instruction_sets'])})",
+        "Matrix unit": amx if facts["matrix_unit"] else "none",
+        "Kernels": ", ".join(facts["libraries"]),
+        "Plain PyTorch": "calls that need gradients, and tensors that are not on the CPU",
+        "Optional": ", ".join(f"{name} {version or 'not installed'}" for name, version in facts["packages"].items()),
+    }
+
+
+def run(arguments: argparse.Namespace) -> int:
+    build = _native.build_info()
+    facts = {
+        "tegula": _version("tegula"),
+        "target": build.target,
+        "build_id": build.build_id,
+        "compiler": build.compiler,
+        "python": platform.python_version(),
+        **describe_machine(),
+        "instruction_sets": _native.instruction_sets(),
+        "matrix_unit": _native.has_matrix_unit(),
+        "libraries": build.libraries,
+        "packages": {name: _version(name) for name in _OPTIONAL_PACKAGES},
+    }
+    if arguments.json:
+        print_json(facts)
+    else:
+        table = new_table(["Subject", "Fact"])
+        table.show_header = False
+        for row in _rows(facts).items():
+            table.add_row(*row)
+        print_report(table)
+    return 0

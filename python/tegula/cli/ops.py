@@ -1,0 +1,53 @@
+"""List the operators, and what each runs on."""
+
+import argparse
+
+from tegula import _native
+from tegula.cli._shared import add_json_flag, new_table, print_json, print_report
+from tegula.testing.record import load_records
+
+_TITLES = {"name": "Operator", "family": "Family", "summary": "Computes", "cpu": "On the CPU"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    formats = parser.add_mutually_exclusive_group()
+    add_json_flag(formats)
+    formats.add_argument("--markdown", action="store_true", help="print the table as Markdown")
+
+
+def _operators() -> list[dict[str, str]]:
+    native = {name for names in _native.build_info().libraries.values() for name in names}
+    return [
+        {
+            "name": name,
+            "family": record.family,
+            "summary": record.summary,
+            "cpu": "native" if name.rpartition(".")[2] in native else "PyTorch",
+        }
+        for name, record in load_records().items()
+    ]
+
+
+def _markdown(operators: list[dict[str, str]]) -> str:
+    rows = [list(_TITLES.values()), ["---"] * len(_TITLES)]
+    rows += [[f"`{each[key]}`" if key == "name" else each[key] for key in _TITLES] for each in operators]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    operators = _operators()
+    if arguments.json:
+        print_json(operators)
+    elif arguments.markdown:
+        print(_markdown(operators))
+    else:
+        table = new_table(list(_TITLES.values()))
+        for each in operators:
+            table.add_row(*(each[key] for key in _TITLES))
+        print_report(table, f"\nNative kernels use {_native.active_instruction_set()} here.")
+        if _native.has_matrix_unit():
+            print_report(
+                "This CPU has AMX, so linear hands half-precision products of more than a few rows to PyTorch."
+            )
+        print_report("With gradients, or on another device, an operator runs as plain PyTorch and warns once.")
+    return 0
