@@ -1,0 +1,26 @@
+#include <algorithm>
+
+#include "tile/micro_kernel.h"
+#include "tile/routines.h"
+
+namespace tegula::TEGULA_ISA {
+
+// Walks down one strip of b at a time, which therefore stays in the first-level cache.
+void multiply_tiles(const Tile& c, const MatrixView& a, const Tile& b, tile::Update update) {
+  MicroTile micro{nullptr, c.stride, nullptr, a.row_stride, a.col_stride, nullptr, b.stride * Index{sizeof(float)},
+                  a.cols,  update};
+  for (Index col = 0; col < b.cols; col += Index{kMostVectors} * simd::kLanes) {
+    const Index vectors = std::min<Index>(ceil_div(b.cols - col, simd::kLanes), kMostVectors);
+    const auto& kernels = kKernels<F32Format>[vectors - 1];
+    micro.b = b.data + col;
+    for (Index row = 0, height = 0; row < a.rows; row += height) {
+      height = next_height(a.rows - row, most_rows(vectors));
+      micro.c = c[row] + col;
+      micro.a = static_cast<const float*>(a.data) + row * a.row_stride;
+      if (update.kind == tile::Update::scale_and_add) micro.update.row_scales = update.row_scales + row;
+      kernels[height - 1](micro);
+    }
+  }
+}
+
+}  // namespace tegula::TEGULA_ISA
