@@ -1,0 +1,259 @@
+// The general product, after Goto and BLIS. A task owns a block of c. For each block of the depth it packs its part of
+// b, which stays in the second-level cache, and streams a few rows of `a` at a time past it. Tasks share nothing, and
+// their workspace is bounded by the block sizes.
+
+#include <algorithm>
+#include <cstring>
+
+#include "core/executor.h"
+#include "gemm/epilogue.h"
+#include "gemm/instances.h"
+#include "gemm/panel.h"
+#include "tile/routines.h"
+
+namespace tegula::TEGULA_ISA {
+namespace {
+
+using gemm::Problem;
+using simd::kLanes;
+
+constexpr Index kCacheLine = 64;
+// Packing b is spread over this many rows, and converting `a` over this many columns.
+constexpr Index kMostBlockRows = 576;
+constexpr Index kMostBlockCols = 256;
+// Rows are finished in groups that are whole micro-tiles, whole vectors and, transposed, whole cache lines.
+constexpr Index kRowGroup = 96;
+// With more rows than this, a packed half-precision b is widened once rather than in every micro-kernel.
+constexpr Index kRowsWorthWidening = 48;
+constexpr Index kProductsWorthAThread = Index{1} << 17;
+
+// How b reaches the micro-kernel.
+enum class Route : std::uint8_t { pack_as_f32, pack_pairs, widen, as_packed };
+
+struct Plan {
+  Route route;
+  const std::array<MicroKernel*, kMostRows>* kernels;  // by vectors - 1
+  bool full_width_only = false;
+  Index run = 1;            // values of k in one step of the micro-kernel
+  Index element_bytes = 4;  // of the panel that it reads
+  bool a_as_pairs = false;
+  Index row_blocks = 1;
+  Index col_blocks = 1;
+  Index block_depth = 0;
+};
+
+Plan choose_kernels(const Problem& problem) {
+  const DType dtype = problem.b.dtype;
+  const bool packed = problem.b_is_packed;
+#ifdef TEGULA_HAS_BF16
+  if (dtype == DType::bf16 && has_pairs(problem.a) && problem.a.cols % 2 == 0) {
+    return {.route = packed ? Route::as_packed : Route::pack_pairs,
+            .kernels = kKernels<Bf16DotFormat>.data(),
+            .run = 2,
+            .element_bytes = 2,
+            .a_as_pairs = true};
+  }
+#endif
+  const auto* f32_kernels = kKernels<F32Format>.data();
+  if (!packed) return {Route::pack_as_f32, f32_kernels};
+  if (dtype == DType::f32) return {Route::as_packed, f32_kernels};
+  if (problem.a.rows > kRowsWorthWidening) return {Route::widen, f32_kernels};
+  const bool bf16 = dtype == DType::bf16;
+  return {.route = Route::as_packed,
+          .kernels = bf16 ? &kKernelsOfWidth<Bf16Format, kMostVectors> : &kKernelsOfWidth<F16Format, kMostVectors>,
+          .full_width_only = true,
+          .run = bf16 ? 2 : 1,
+          .element_bytes = 2};
+}
+
+Plan make_plan(const Problem& problem) {
+  Plan plan = choose_kernels(problem);
+  const Index m = problem.c.rows;
+  const Index n = problem.c.cols;
+  const Index k = problem.a.cols;
+  const Index panels = ceil_div(n, kPanelWidth);
+  plan.row_blocks = ceil_div(m, kMostBlockRows);
+  plan.col_blocks = ceil_div(n, kMostBlockCols);
+
+  // Cut further, the longer side first, until the last round of tasks leaves few threads idle.
+  const Index threads = std::clamp<Index>(std::max<Index>(m, 4) * n * k / kProductsWorthAThread, 1, thread_count());
+  for (Index tasks = plan.row_blocks * plan.col_blocks; 8 * round_up(tasks, threads) > 9 * tasks;) {
+    const bool can_cut_rows = m / (plan.row_blocks + 1) >= kLanes;
+    const bool can_cut_cols = plan.col_blocks < panels;
+    if (!can_cut_rows && !can_cut_cols) break;
+    const bool cut_rows = can_cut_rows && (!can_cut_cols || m / plan.row_blocks > 2 * n / plan.col_blocks);
+    ++(cut_rows ? plan.row_blocks : plan.col_blocks);
+    tasks = plan.row_blocks * plan.col_blocks;
+  }
+
+  // The packed block gets half of the cache; the sums and the rows of `a` pass through the rest.
+  const Index block_cols = panels == 1 ? round_up(n, kLanes) : ceil_div(panels, plan.col_blocks) * kPanelWidth;
+  const Index most_depth = l2_cache_bytes() / 2 / (block_cols * plan.element_bytes);
+  plan.block_depth = round_up(ceil_div(k, std::max<Index>(ceil_div(k, most_depth), 1)), 32);
+  return plan;
+}
+
+// One task: a block of c, and the memory to compute it.
+class Block {
+ public:
+  Block(const Problem& problem, const Plan& plan, Range rows, Range cols)
+      : problem_(problem),
+        plan_(plan),
+        rows_(rows),
+        cols_(cols),
+        width_(problem.b_is_packed ? kPanelWidth : std::min(kPanelWidth, round_up(cols.size(), kLanes))),
+        panels_(ceil_div(cols.size(), width_)),
+        a_in_place_(plan.a_as_pairs ||
+                    (problem.a.dtype == DType::f32 && problem.a.col_stride == 1 && problem.a.cols % plan.run == 0)),
+        // The next piece of `a` is fetched between micro-kernels, and a long burst of prefetches would stall.
+        piece_depth_(a_in_place_ ? plan.block_depth : std::min(plan.block_depth, 128 * panels_)) {
+    const bool one_pass = problem.a.cols <= plan.block_depth;
+    sums_ = Tile::uninitialised(scratch_, one_pass ? kRowGroup : rows.size(), panels_ * width_ + Tile::kPadding);
+    if (!a_in_place_) converted_ = Tile::uninitialised(scratch_, kMostRows, piece_depth_ + Tile::kPadding);
+    if (plan.route != Route::as_packed) {
+      panel_bytes_ = plan.block_depth * width_ * plan.element_bytes;
+      own_panels_ = scratch_.take<std::byte>(panels_ * panel_bytes_);
+    }
+  }
+
+  void compute() {
+    const Index k = problem_.a.cols;
+    Index start = 0;
+    do {
+      const Range depth{start, std::min(k, start + plan_.block_depth)};
+      prepare_panels(depth);
+      for (Index row = rows_.begin; row < rows_.end; row += kRowGroup) {
+        const Range group{row, std::min(rows_.end, row + kRowGroup)};
+        const Index first = depth.size() == k ? 0 : row - rows_.begin;
+        const Tile sums{sums_[first], group.size(), cols_.size(), sums_.stride};
+        if (k == 0) std::memset(sums.data, 0, sums.rows * sums.stride * sizeof(float));
+        multiply(sums, group, depth);
+        if (depth.end == k) finish_block(problem_, sums, row, cols_.begin);
+      }
+      start = depth.end;
+    } while (start < k);
+  }
+
+ private:
+  void prepare_panels(Range depth) {
+    const MatrixView& b = problem_.b;
+    const Index packed_bytes = gemm::panel_depth(b.dtype, b.rows) * kPanelWidth * size_of(b.dtype);
+    const auto packed_panel = [&](Index panel) {
+      const Index offset =
+          (cols_.begin / kPanelWidth + panel) * packed_bytes + depth.begin * kPanelWidth * size_of(b.dtype);
+      return static_cast<const std::byte*>(b.data) + offset;
+    };
+    if (plan_.route == Route::as_packed) {
+      first_panel_ = packed_panel(0);
+      panel_bytes_ = packed_bytes;
+      return;
+    }
+    first_panel_ = own_panels_;
+    for (Index panel = 0; panel < panels_ && depth.size() > 0; ++panel) {
+      const Tile words{reinterpret_cast<float*>(own_panels_ + panel * panel_bytes_), depth.size(), width_, width_};
+      const Index col = cols_.begin + panel * width_;
+      if (plan_.route == Route::widen) {
+        widen_panel(words, packed_panel(panel), b.dtype, depth.size());
+      } else {
+        const auto pack = plan_.route == Route::pack_pairs ? pack_pairs : pack_as_f32;
+        pack(words, b.block(depth.begin, col, depth.size(), std::min(width_, cols_.end - col)));
+      }
+    }
+  }
+
+  void multiply(const Tile& sums, Range rows, Range depth) const {
+    const Index most = most_rows(width_ / kLanes);
+    for (Index row = rows.begin, height = 0; row < rows.end; row += height) {
+      height = next_height(rows.end - row, most);
+      for (Index k = depth.begin; k < depth.end; k += piece_depth_) {
+        const Index length = std::min(piece_depth_, depth.end - k);
+        const bool row_goes_on = k + length < depth.end;
+        const Index next_row = row_goes_on ? row : row + height;
+        const MatrixView next =
+            problem_.a.block(std::min(next_row, rows_.end - 1), row_goes_on ? k + length : depth.begin,
+                             std::min(most, rows_.end - next_row), length);
+        multiply_piece(sums[row - rows.begin], problem_.a.block(row, k, height, length), k, k - depth.begin, next);
+      }
+    }
+  }
+
+  // Multiplies a few rows of `a`, which start at depth k, by every panel, from `panel_row` on.
+  void multiply_piece(float* sums, const MatrixView& a, Index k, Index panel_row, const MatrixView& next) const {
+    MatrixView words = plan_.a_as_pairs ? as_pairs(a) : a;
+    if (!a_in_place_) {
+      load_tile(converted_, a);
+      for (Index row = 0; row < a.rows && a.cols % plan_.run != 0; ++row) converted_[row][a.cols] = 0;
+      words = converted_;
+    }
+    MicroTile micro{.c = sums,
+                    .c_stride = sums_.stride,
+                    .a = words.data,
+                    .a_row_stride = words.row_stride,
+                    .a_col_stride = 1,
+                    .b = nullptr,
+                    .b_stride_bytes = width_ * plan_.element_bytes * plan_.run,
+                    .steps = ceil_div(a.cols, plan_.run),
+                    .update = k == 0 ? tile::Update::overwrite : tile::Update::add};
+    const Index next_bytes =
+        next.col_stride == 1 && !(a_in_place_ && panels_ == 1) ? next.cols * size_of(next.dtype) : 0;
+    const Index bytes_per_panel = round_up(ceil_div(next_bytes, panels_), kCacheLine);
+    for (Index panel = 0; panel < panels_; ++panel, micro.c += width_) {
+      const Index end = std::min(next_bytes, (panel + 1) * bytes_per_panel);
+      for (Index offset = panel * bytes_per_panel; offset < end; offset += kCacheLine) {
+        for (Index row = 0; row < next.rows; ++row) simd::prefetch(next.at(row, 0), offset);
+      }
+      const Index vectors = ceil_div(std::min(width_, cols_.size() - panel * width_), kLanes);
+      micro.b = first_panel_ + panel * panel_bytes_ + panel_row * width_ * plan_.element_bytes;
+      plan_.kernels[plan_.full_width_only ? 0 : vectors - 1][a.rows - 1](micro);
+    }
+  }
+
+  const Problem& problem_;
+  const Plan& plan_;
+  Range rows_;
+  Range cols_;
+  Index width_;
+  Index panels_;
+  bool a_in_place_;
+  Index piece_depth_;
+  Scratch scratch_;
+  Tile sums_;
+  Tile converted_;
+  std::byte* own_panels_ = nullptr;
+  const std::byte* first_panel_ = nullptr;
+  Index panel_bytes_ = 0;
+};
+
+void run_blocked(const Problem& problem) {
+  const Plan plan = make_plan(problem);
+  parallel_for(plan.row_blocks * plan.col_blocks, [&](Index task) {
+    const Range rows = share(problem.c.rows, plan.row_blocks, task / plan.col_blocks, kLanes);
+    const Range cols = share(problem.c.cols, plan.col_blocks, task % plan.col_blocks, kPanelWidth);
+    Block(problem, plan, rows, cols).compute();
+  });
+}
+
+// Computes c's transpose, as b' * a'. A weight that lies as [N, K] is then streamed, and only the activations are
+// packed.
+void run_transposed(const Problem& problem) {
+  run_blocked({problem.b.transposed(), problem.a.transposed(), problem.c.transposed(), problem.bias.transposed(),
+               problem.activation});
+}
+
+}  // namespace
+
+constinit const gemm::Instance blocked_transposed = {
+    "blocked_transposed",
+    [](const Problem& problem) -> const char* { return problem.b_is_packed ? "b is packed" : nullptr; },
+    [](const Problem& problem) { return problem.b.row_stride == 1 && problem.c.rows < problem.c.cols; },
+    run_transposed,
+};
+
+constinit const gemm::Instance blocked = {
+    "blocked",
+    [](const Problem&) -> const char* { return nullptr; },
+    [](const Problem&) { return true; },
+    run_blocked,
+};
+
+}  // namespace tegula::TEGULA_ISA

@@ -1,0 +1,41 @@
+#include "gemm/epilogue.h"
+
+#include "simd/math.h"
+#include "tile/routines.h"
+#include "tile/rows.h"
+
+namespace tegula::TEGULA_ISA {
+namespace {
+
+using simd::F32;
+
+void add_bias(const Tile& sums, const MatrixView& bias) {
+  Scratch scratch;
+  if (bias.col_stride == 0) {
+    const Tile column = Tile::uninitialised(scratch, 1, sums.rows);
+    load_tile(column, bias.col_range({0, 1}).transposed());
+    for (Index row = 0; row < sums.rows; ++row) {
+      map_row(sums[row], sums.cols, [value = column.data[row]](F32 sum) { return sum + value; }, sums[row]);
+    }
+    return;
+  }
+  const Tile values = Tile::zeros(scratch, 1, sums.cols);
+  for (Index row = 0; row < sums.rows; ++row) {
+    if (row == 0 || bias.row_stride != 0) load_tile(values, bias.row_range({row, row + 1}));
+    map_row(sums[row], sums.cols, [](F32 sum, F32 value) { return sum + value; }, sums[row], values.data);
+  }
+}
+
+}  // namespace
+
+void finish_block(const gemm::Problem& problem, const Tile& sums, Index row, Index col) {
+  if (problem.bias.data != nullptr) add_bias(sums, problem.bias.block(row, col, sums.rows, sums.cols));
+  if (const Activation activation = problem.activation; activation != Activation::none) {
+    for (Index line = 0; line < sums.rows; ++line) {
+      map_row(sums[line], sums.cols, [activation](F32 sum) { return simd::activate(activation, sum); }, sums[line]);
+    }
+  }
+  store_tile(problem.c.block(row, col, sums.rows, sums.cols), sums);
+}
+
+}  // namespace tegula::TEGULA_ISA

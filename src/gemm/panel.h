@@ -1,0 +1,33 @@
+#pragma once
+
+// Packing: from any strides to the panels that micro-kernels read. gemm.h describes the layout.
+
+#include "core/tensor_view.h"
+#include "tile/micro_kernel.h"
+
+namespace tegula::TEGULA_ISA {
+
+inline constexpr Index kPanelWidth = Index{kMostVectors} * simd::kLanes;
+
+// Each of these fills a panel of 32-bit words, whose stride is its width, from b [depth, at most that width]. Columns
+// beyond b's become zero.
+
+// One fp32 value to a word.
+void pack_as_f32(const Tile& panel, const MatrixView& b);
+// Two bf16 values to a word.
+void pack_pairs(const Tile& panel, const MatrixView& b);
+
+// Converts `depth` values of k from a packed half-precision panel to an fp32 one.
+void widen_panel(const Tile& panel, const void* packed, DType dtype, Index depth);
+
+// Whether a bf16 matrix can be read as words that each hold two neighbours in a row.
+inline bool has_pairs(const MatrixView& matrix) {
+  return matrix.dtype == DType::bf16 && matrix.col_stride == 1 && (matrix.row_stride % 2 == 0 || matrix.rows == 1);
+}
+
+// Those words, leaving out an odd last column.
+inline MatrixView as_pairs(const MatrixView& matrix) {
+  return {matrix.data, DType::f32, matrix.rows, matrix.cols / 2, matrix.row_stride / 2, 1};
+}
+
+}  // namespace tegula::TEGULA_ISA
