@@ -1,0 +1,53 @@
+# tegula_add_op(OPERATORS name... [DEPENDS folder...])
+#
+# Builds the current folder, ops/FAMILY/NAME, as libtegula_NAME.so. Each cpu*.cpp is compiled once for each instruction
+# set, and the other sources once. OPERATORS are the public functions that it serves, on one line, where build.sh reads
+# them. DEPENDS names the folders whose kernel.h it calls.
+function(tegula_add_op)
+  cmake_parse_arguments(PARSE_ARGV 0 arg "" "" "OPERATORS;DEPENDS")
+  cmake_path(GET CMAKE_CURRENT_SOURCE_DIR FILENAME name)
+  set(target tegula_${name})
+  file(GLOB vector_sources CONFIGURE_DEPENDS cpu*.cpp)
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  list(REMOVE_ITEM sources ${vector_sources} "${CMAKE_CURRENT_SOURCE_DIR}/op.cpp")
+  list(TRANSFORM arg_DEPENDS PREPEND tegula_)
+
+  add_library(${target} SHARED ${sources} $<TARGET_OBJECTS:tegula_build_check>)
+  target_include_directories(${target} PUBLIC "${PROJECT_SOURCE_DIR}/ops")
+  if(TEGULA_TORCH)
+    target_sources(${target} PRIVATE op.cpp)
+    target_link_libraries(${target} PRIVATE tegula_bridge)
+  endif()
+  tegula_add_vector_sources(${target} ISAS ${TEGULA_OPERATOR_ISAS} SOURCES ${vector_sources})
+  target_link_libraries(${target} PUBLIC tegula PRIVATE ${arg_DEPENDS})
+  install(TARGETS ${target} LIBRARY DESTINATION tegula/lib)
+
+  list(JOIN arg_OPERATORS "\", \"" operators)
+  set_property(GLOBAL APPEND PROPERTY TEGULA_LIBRARIES ${target})
+  set_property(GLOBAL APPEND PROPERTY TEGULA_LIBRARY_ENTRIES "\"${name}\": [\"${operators}\"]")
+endfunction()
+
+# Python loads the libraries that this file lists, and never one that an earlier build left behind.
+function(tegula_write_build_info)
+  get_property(entries GLOBAL PROPERTY TEGULA_LIBRARY_ENTRIES)
+  list(JOIN entries ", " libraries)
+  file(CONFIGURE OUTPUT lib/build.json CONTENT [[
+{
+  "target": "${TEGULA_TARGET}",
+  "build_id": "${TEGULA_BUILD_ID}",
+  "compiler": "${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}",
+  "libraries": {${libraries}}
+}
+]])
+  install(FILES "${PROJECT_BINARY_DIR}/lib/build.json" DESTINATION tegula/lib)
+endfunction()
+
+# The build id is a digest of every header that two libraries can share.
+file(GLOB shared_headers CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/src/*/*.h" "${PROJECT_SOURCE_DIR}/ops/*/*/kernel.h")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${shared_headers})
+set(TEGULA_BUILD_ID "${TEGULA_TARGET}")
+foreach(header IN LISTS shared_headers)
+  file(SHA256 "${header}" digest)
+  string(SHA256 TEGULA_BUILD_ID "${TEGULA_BUILD_ID}${digest}")
+endforeach()
+string(SUBSTRING "${TEGULA_BUILD_ID}" 0 12 TEGULA_BUILD_ID)

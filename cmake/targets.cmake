@@ -1,0 +1,8 @@
+# Checks TEGULA_SOC against the table of targets, and leaves its name in lower case in TEGULA_TARGET.
+
+file(STRINGS "${CMAKE_CURRENT_LIST_DIR}/targets.txt" known_targets REGEX "^[a-z]")
+list(TRANSFORM known_targets REPLACE " .*" "")
+string(TOLOWER "${TEGULA_SOC}" TEGULA_TARGET)
+if(NOT TEGULA_TARGET IN_LIST known_targets)
+  message(FATAL_ERROR "Unknown target '${TEGULA_SOC}'. The targets are: ${known_targets}")
+endif()

@@ -1,0 +1,146 @@
+"""Loads the shared libraries, and reaches what is not an operator through their C interface."""
+
+import contextlib
+import ctypes
+import importlib.resources
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+
+@dataclass(frozen=True)
+class BuildInfo:
+    target: str
+    build_id: str
+    compiler: str
+    libraries: dict[str, list[str]]
+    """The operators that each library holds."""
+
+
+def _path(name: str) -> str:
+    # An editable install keeps the libraries apart from the Python sources.
+    return str(importlib.resources.files("tegula") / "lib" / name)
+
+
+def build_info() -> BuildInfo:
+    with open(_path("build.json"), encoding="utf-8") as file:  # noqa: PTH123
+        return BuildInfo(**json.load(file))
+
+
+def _load(name: str) -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL(_path(name))
+    except OSError as error:
+        # Each library needs a symbol named after its build id, so a stale one fails before any of its code runs.
+        if "tegula_build_" in str(error):
+            raise ImportError(f"tegula: {name} comes from another build than libtegula.so; reinstall tegula") from None
+        raise
+
+
+def _function(name: str, result: Any, *arguments: Any) -> Any:
+    function = getattr(_core, name)
+    function.restype, function.argtypes = result, arguments
+    return function
+
+
+if torch.__version__ < "2.10.dev":
+    raise ImportError(f"tegula needs torch 2.10 or newer, found {torch.__version__}")
+
+_core = _load("libtegula.so")
+_load("libtegula_torch.so")
+for _library in build_info().libraries:
+    _load(f"libtegula_{_library}.so")
+
+_supported_isas = _function("tegula_supported_isas", ctypes.c_char_p)
+_active_isa = _function("tegula_active_isa", ctypes.c_char_p)
+_select_isa = _function("tegula_select_isa", ctypes.c_char_p, ctypes.c_char_p)
+_panel_width = _function("tegula_panel_width", ctypes.c_int64)
+_has_matrix_unit = _function("tegula_has_matrix_unit", ctypes.c_bool, ctypes.c_bool)
+_set_poisoning = _function("tegula_set_poisoning", ctypes.c_bool, ctypes.c_bool)
+_scratch_peak = _function("tegula_scratch_peak", ctypes.c_int64)
+_reset_scratch_peak = _function("tegula_reset_scratch_peak", None)
+_fma_probe = _function("tegula_fma_probe", ctypes.c_int64, ctypes.c_int64)
+_read_probe = _function("tegula_read_probe", ctypes.c_float, ctypes.c_void_p, ctypes.c_int64)
+
+# Held as plain values, because torch.compile cannot trace a call through ctypes.
+_matrix_unit_dtypes = [dtype for dtype in (torch.bfloat16, torch.float16) if _has_matrix_unit(dtype == torch.float16)]
+_active_panel_width = 0
+
+
+def _select(name: str | None) -> None:
+    """Makes an instruction set active; None stands for TEGULA_ISA, or else the fastest."""
+    global _active_panel_width
+    refusal = _select_isa(None if name is None else name.encode())
+    if refusal:
+        raise ValueError(refusal.decode(errors="replace"))
+    _active_panel_width = _panel_width()
+
+
+_select(None)
+
+
+def instruction_sets() -> list[str]:
+    """The instruction sets that this CPU runs, slowest first."""
+    return str(_supported_isas().decode()).split(", ")
+
+
+def active_instruction_set() -> str:
+    return str(_active_isa().decode())
+
+
+@contextlib.contextmanager
+def use_instruction_set(name: str) -> Iterator[None]:
+    """Switches the whole process, so no other thread may be inside an operator. No product goes to a matrix unit."""
+    global _matrix_unit_dtypes
+    previous, previous_dtypes = active_instruction_set(), _matrix_unit_dtypes
+    _select(name)
+    _matrix_unit_dtypes = []
+    try:
+        yield
+    finally:
+        _matrix_unit_dtypes = previous_dtypes
+        _select(previous)
+
+
+def panel_width() -> int:
+    """How many output features one panel of a packed weight holds."""
+    return _active_panel_width
+
+
+def has_matrix_unit(dtype: torch.dtype = torch.bfloat16) -> bool:
+    """Whether PyTorch multiplies this type on a matrix unit (AMX) that our kernels do not drive."""
+    return dtype in _matrix_unit_dtypes
+
+
+@contextlib.contextmanager
+def poisoned_memory() -> Iterator[None]:
+    """Fills outputs and scratch memory with NaN, which exposes whatever a kernel fails to write."""
+    previous = _set_poisoning(True)
+    try:
+        yield
+    finally:
+        _set_poisoning(previous)
+
+
+def scratch_peak_bytes() -> int:
+    """The most scratch memory that any thread has held since the last reset."""
+    return int(_scratch_peak())
+
+
+def reset_scratch_peak() -> None:
+    _reset_scratch_peak()
+
+
+def run_fma_probe(iterations: int) -> int:
+    """Runs a loop of fp32 multiply-adds in registers on every thread, and returns the operations done."""
+    return int(_fma_probe(iterations))
+
+
+def run_read_probe(tensor: torch.Tensor) -> None:
+    """Reads a tensor once, on every thread."""
+    if tensor.dtype != torch.float32 or not tensor.is_cpu or not tensor.is_contiguous():
+        raise ValueError("the read probe needs a contiguous float32 tensor on the CPU")
+    _read_probe(tensor.data_ptr(), tensor.numel())

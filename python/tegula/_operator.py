@@ -1,0 +1,158 @@
+"""Joins an operator's plain PyTorch form to its native kernel, and chooses between them at each call."""
+
+import contextlib
+import functools
+import inspect
+import re
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn, TypeVar, cast
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from tegula import _native  # noqa: F401 (loading the libraries defines torch.ops.tegula)
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class FallbackWarning(UserWarning):
+    """Some work runs as plain PyTorch, and so more slowly than on Tegula's kernels."""
+
+
+class _Routing(threading.local):
+    force_plain = False
+
+
+_routing = _Routing()
+_warned: set[str] = set()
+
+
+def warn_once(key: str, message: str) -> None:
+    # A warning would break the graph.
+    if not torch.compiler.is_compiling() and key not in _warned:
+        _warned.add(key)
+        warnings.warn(message, FallbackWarning, stacklevel=3)
+
+
+@contextlib.contextmanager
+def plain_pytorch() -> Iterator[None]:
+    """Makes this thread's operators run as plain PyTorch, with no warning."""
+    previous, _routing.force_plain = _routing.force_plain, True
+    try:
+        yield
+    finally:
+        _routing.force_plain = previous
+
+
+def needs_gradients(*arguments: object) -> bool:
+    """Whether autograd may have to see through a call with these arguments."""
+    # Forward mode and torch.func hide their derivatives from requires_grad.
+    if forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
+        return True
+    if torch.is_grad_enabled():
+        for argument in arguments:
+            if isinstance(argument, Tensor) and argument.requires_grad:
+                return True
+    return False
+
+
+def refuse(operator: str, argument: str, requirement: str, got: object) -> NoReturn:
+    raise ValueError(f"tegula.{operator}: {argument} must be {requirement}, got {got}")
+
+
+def _other_device(arguments: tuple[object, ...]) -> torch.device | None:
+    for argument in arguments:
+        if isinstance(argument, Tensor) and not argument.is_cpu:
+            return argument.device
+    return None
+
+
+def _fake_from(plain: Callable[..., Any]) -> Callable[..., Any]:
+    def fake(*args: Any, **kwargs: Any) -> Any:
+        result = plain(*args, **kwargs)
+        if isinstance(result, Tensor):
+            return result.new_empty(result.shape)
+        return tuple(tensor.new_empty(tensor.shape) for tensor in result)
+
+    return fake
+
+
+def _on_one_device(name: str, fake: Callable[..., Any]) -> Callable[..., Any]:
+    """Without this, a mix of CPU and meta tensors would run the fake and return uninitialised memory."""
+
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        devices = {str(argument.device) for argument in (*args, *kwargs.values()) if isinstance(argument, Tensor)}
+        if len(devices) > 1:
+            refuse(name, "all tensors", "on one device", " and ".join(sorted(devices)))
+        return fake(*args, **kwargs)
+
+    return checked
+
+
+def _check(name: str, plain: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """Runs the native operator's checks alone, and rewords the dispatcher's complaints as ours."""
+    try:
+        getattr(torch.ops.tegula, f"check_{name}").default(*args, **kwargs)
+    except RuntimeError as error:
+        try:
+            inspect.signature(plain).bind(*args, **kwargs)
+        except TypeError as mismatch:
+            raise TypeError(f"tegula.{name}: {mismatch}") from None
+        found = re.search(r"type '(.+?)' for argument '(\w+)' but instead found type '(.+?)'", str(error))
+        if found is None:
+            raise
+        raise TypeError(f"tegula.{name}: {found[2]} must be of type {found[1]}, got {found[3]}") from None
+
+
+def native(name: str, *, fake: Callable[..., Any] | None = None) -> Callable[[Function], Function]:
+    """Makes a function run `torch.ops.tegula.NAME`, whose schema must have the same arguments and defaults.
+
+    The function's body, in plain PyTorch, serves other devices and calls that need gradients. Unless `fake` is given,
+    it also tells torch.compile the shapes and types of the results, which are then contiguous.
+    """
+    kernel = getattr(torch.ops.tegula, name).default
+    mutated = [(index, argument.name) for index, argument in enumerate(kernel._schema.arguments) if argument.is_write]
+
+    def decorate(plain: Function) -> Function:
+        torch.library.register_fake(kernel, _on_one_device(name, fake or _fake_from(plain)))
+
+        @functools.wraps(plain)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            arguments = (*args, *kwargs.values())
+            device, gradients = _other_device(arguments), needs_gradients(*arguments)
+            compiling = torch.compiler.is_compiling()
+            forced = not compiling and _routing.force_plain
+
+            if device is not None or gradients or forced:
+                if not compiling and not torch._C._are_functorch_transforms_active():
+                    _check(name, plain, args, kwargs)
+                if forced:
+                    return plain(*args, **kwargs)
+                if gradients:
+                    warn_once("gradients", f"tegula.{name} needs gradients, so it runs as plain PyTorch")
+                    return plain(*args, **kwargs)
+                if device is not None and device.type != "meta":
+                    warn_once(device.type, f"tegula.{name} has no {device.type} kernel, so it runs as plain PyTorch")
+                    return plain(*args, **kwargs)
+
+            if compiling:
+                return kernel(*args, **kwargs)
+            try:
+                result = kernel(*args, **kwargs)
+            except RuntimeError:
+                _check(name, plain, args, kwargs)
+                raise
+            for index, keyword in mutated:
+                written = args[index] if index < len(args) else kwargs.get(keyword)
+                if written is not None:
+                    torch.autograd.graph.increment_version(written)
+            return result
+
+        # torch.compile counts recompilations by code object, so operators must not share one.
+        call.__code__ = call.__code__.replace(co_name=name)
+        return cast(Function, call)
+
+    return decorate

@@ -1,0 +1,26 @@
+find_package(Threads REQUIRED)
+
+add_library(tegula SHARED
+  capi/capi.cpp
+  core/error.cpp core/executor.cpp core/isa.cpp core/launcher.cpp core/scratch.cpp core/thread_pool.cpp
+  gemm/manifest.cpp
+  tile/tile.cpp
+  $<TARGET_OBJECTS:tegula_build_id>)
+target_include_directories(tegula PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
+target_link_libraries(tegula PRIVATE Threads::Threads)
+tegula_add_vector_sources(tegula ISAS ${TEGULA_LIBRARY_ISAS} SOURCES
+  capi/probes.cpp
+  gemm/blocked.cpp gemm/epilogue.cpp gemm/few_rows.cpp gemm/panel.cpp
+  tile/mma.cpp tile/move.cpp)
+install(TARGETS tegula LIBRARY DESTINATION tegula/lib)
+
+foreach(target tegula_build_id tegula_build_check)
+  add_library(${target} OBJECT core/build_id.cpp)
+  target_include_directories(${target} PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
+  target_compile_definitions(${target} PRIVATE TEGULA_BUILD_SYMBOL=tegula_build_${TEGULA_BUILD_ID})
+endforeach()
+target_compile_definitions(tegula_build_id PRIVATE TEGULA_DEFINE_BUILD_SYMBOL)
+
+if(TEGULA_TORCH)
+  add_subdirectory(torch)
+endif()

@@ -1,0 +1,222 @@
+#include "torch/call.h"
+
+#include <torch/csrc/stable/ops.h>
+
+#include <algorithm>
+#include <array>
+#include <stdexcept>
+#include <utility>
+
+#include "core/error.h"
+#include "core/scratch.h"
+
+namespace tegula::bridge {
+namespace {
+
+thread_local bool checking = false;
+
+// Indexed by DType. These codes, unlike ScalarType's conversion, exist for every type that a user may pass.
+const std::array<std::int32_t, 5> kDTypeCodes = {aoti_torch_dtype_float32(), aoti_torch_dtype_bfloat16(),
+                                                 aoti_torch_dtype_float16(), aoti_torch_dtype_int32(),
+                                                 aoti_torch_dtype_int64()};
+
+std::int32_t query(AOTITorchError (*getter)(AtenTensorHandle, std::int32_t*), const Tensor& tensor) {
+  std::int32_t value = 0;
+  TORCH_ERROR_CODE_CHECK(getter(tensor.get(), &value));
+  return value;
+}
+
+std::optional<DType> known_dtype(const Tensor& tensor) {
+  const auto* found = std::ranges::find(kDTypeCodes, query(aoti_torch_get_dtype, tensor));
+  if (found == kDTypeCodes.end()) return std::nullopt;
+  return static_cast<DType>(found - kDTypeCodes.begin());
+}
+
+const char* dtype_name(const Tensor& tensor) {
+  const std::initializer_list<std::pair<std::int32_t, const char*>> names = {
+      {aoti_torch_dtype_float32(), "float32"},    {aoti_torch_dtype_bfloat16(), "bfloat16"},
+      {aoti_torch_dtype_float16(), "float16"},    {aoti_torch_dtype_float64(), "float64"},
+      {aoti_torch_dtype_int8(), "int8"},          {aoti_torch_dtype_uint8(), "uint8"},
+      {aoti_torch_dtype_int16(), "int16"},        {aoti_torch_dtype_int32(), "int32"},
+      {aoti_torch_dtype_int64(), "int64"},        {aoti_torch_dtype_bool(), "bool"},
+      {aoti_torch_dtype_complex64(), "complex64"}};
+  for (const auto& [code, name] : names) {
+    if (code == query(aoti_torch_get_dtype, tensor)) return name;
+  }
+  return "another type";
+}
+
+void* data_of(const Tensor& tensor) {
+  if (checking) return nullptr;
+  void* data = const_cast<void*>(tensor.const_data_ptr());
+  if (data == nullptr && tensor.numel() > 0) throw std::invalid_argument("tegula: a tensor's storage has been freed");
+  return data;
+}
+
+}  // namespace
+
+Shape shape_of(const Tensor& tensor) {
+  const auto sizes = tensor.sizes();
+  return {sizes.begin(), sizes.end()};
+}
+
+std::string to_text(const Shape& shape) {
+  std::string text;
+  for (const Index size : shape) text.append(text.empty() ? "" : ", ").append(std::to_string(size));
+  return '[' + text + ']';
+}
+
+void Call::refuse(std::string_view argument, std::string_view requirement, std::string_view got) const {
+  tegula::refuse(op_, argument, requirement, got);
+}
+
+void Call::expect_dense(const char* name, const Tensor& tensor) {
+  if (!tensor.defined()) refuse(name, "a tensor", "None");
+  if (query(aoti_torch_get_layout, tensor) != aoti_torch_layout_strided()) refuse(name, "dense", "another layout");
+  const std::int32_t device_type = query(aoti_torch_get_device_type, tensor);
+  if (first_name_ == nullptr) {
+    first_name_ = name;
+    device_type_ = device_type;
+  } else if (device_type != device_type_) {
+    refuse(name, std::string("on the same device as ") + first_name_, "another device");
+  }
+}
+
+void Call::expect_floats(const char* name, const Tensor& tensor) {
+  expect_dense(name, tensor);
+  const std::optional<DType> dtype = known_dtype(tensor);
+  if (!dtype || !is_float(*dtype)) refuse(name, "float32, bfloat16 or float16", dtype_name(tensor));
+}
+
+void Call::expect_floats(const char* name, const OptionalTensor& tensor, const Shape& shape) {
+  if (!tensor) return;
+  expect_floats(name, *tensor);
+  expect_shape(name, *tensor, shape);
+}
+
+void Call::expect_integers(const char* name, const Tensor& tensor) {
+  expect_dense(name, tensor);
+  const std::optional<DType> dtype = known_dtype(tensor);
+  if (dtype != DType::i32 && dtype != DType::i64) refuse(name, "int32 or int64", dtype_name(tensor));
+}
+
+void Call::expect_layout(const char* name, const Tensor& tensor, std::string_view layout) const {
+  const Index commas = std::ranges::count(layout, ',');
+  const bool fits = layout.starts_with("[...") ? tensor.dim() >= commas : tensor.dim() == commas + 1;
+  if (!fits) refuse(name, layout, to_text(shape_of(tensor)));
+}
+
+void Call::expect_shape(const char* name, const Tensor& tensor, const Shape& shape) const {
+  if (!std::ranges::equal(tensor.sizes(), shape)) refuse(name, "of shape " + to_text(shape), to_text(shape_of(tensor)));
+}
+
+void Call::expect_no_overlap(const char* name, const Tensor& tensor) const {
+  if (tensor.numel() == 0) return;
+  std::vector<std::pair<Index, Index>> dims;
+  for (Index dim = 0; dim < tensor.dim(); ++dim) {
+    if (tensor.size(dim) > 1) dims.emplace_back(tensor.stride(dim), tensor.size(dim));
+  }
+  std::ranges::sort(dims);
+  Index extent = 1;
+  for (const auto& [stride, size] : dims) {
+    if (stride < extent) refuse(name, "free of elements that share memory", "an expanded or overlapping view");
+    extent += stride * (size - 1);
+  }
+}
+
+Activation Call::activation(const std::optional<std::string>& name,
+                            std::initializer_list<std::string_view> choices) const {
+  if (!name) return Activation::none;
+  if (std::ranges::find(choices, *name) == choices.end()) {
+    std::string listed = "one of None";
+    for (const std::string_view choice : choices) listed.append(", '").append(choice).append("'");
+    refuse("activation", listed, '\'' + *name + '\'');
+  }
+  if (*name == "relu") return Activation::relu;
+  if (*name == "gelu") return Activation::gelu;
+  return *name == "gelu_tanh" ? Activation::gelu_tanh : Activation::silu;
+}
+
+DType Call::dtype_of(const Tensor& tensor) { return known_dtype(tensor).value_or(DType::f32); }
+
+TensorView Call::view(const OptionalTensor& tensor) {
+  if (!tensor) return {};
+  TensorView view{data_of(*tensor), dtype_of(*tensor), static_cast<int>(tensor->dim())};
+  std::ranges::copy(tensor->sizes(), view.sizes.begin());
+  std::ranges::copy(tensor->strides(), view.strides.begin());
+  return view;
+}
+
+TensorView Call::writable_view(const Tensor& tensor) {
+  TensorView writable = view(tensor);
+  // This gives a lazily cloned tensor memory of its own.
+  if (!checking) writable.data = tensor.mutable_data_ptr();
+  return writable;
+}
+
+TensorView Call::rows(const OptionalTensor& tensor, int most_dims) {
+  if (!tensor || checking) return {};
+  const auto sizes = tensor->sizes();
+  const auto strides = tensor->strides();
+  const bool is_empty = tensor->numel() == 0;
+  TensorView view{data_of(*tensor), dtype_of(*tensor), 1, {1}};
+  for (std::size_t dim = 0; dim + 1 < sizes.size(); ++dim) {
+    int last = view.rank - 1;
+    if (sizes[dim] == 1) continue;
+    if (!is_empty && view.sizes[last] != 1 && view.strides[last] != sizes[dim] * strides[dim]) {
+      if (view.rank == most_dims) return rows(copies_.emplace_front(torch::stable::contiguous(*tensor)), most_dims);
+      last = view.rank++;
+      view.sizes[last] = 1;
+    }
+    view.sizes[last] *= sizes[dim];
+    view.strides[last] = strides[dim];
+  }
+  view.sizes[view.rank] = sizes.empty() ? 1 : sizes.back();
+  view.strides[view.rank++] = sizes.empty() ? 1 : strides.back();
+  return view;
+}
+
+Tensor Call::empty(const Shape& shape, DType dtype) {
+  Shape strides(shape.size(), 1);
+  for (std::size_t dim = shape.size(); dim > 1; --dim)
+    strides[dim - 2] = strides[dim - 1] * std::max<Index>(shape[dim - 1], 1);
+  return empty_strided(shape, strides, dtype);
+}
+
+Tensor Call::empty_strided(const Shape& shape, const Shape& strides, DType dtype) {
+  const std::int32_t device = checking ? aoti_torch_device_type_meta() : aoti_torch_device_type_cpu();
+  AtenTensorHandle handle = nullptr;
+  if (aoti_torch_empty_strided(static_cast<Index>(shape.size()), shape.data(), strides.data(),
+                               kDTypeCodes[static_cast<std::size_t>(dtype)], device, 0,
+                               &handle) != AOTI_TORCH_SUCCESS) {
+    throw std::runtime_error("tegula: cannot allocate a result of shape " + to_text(shape));
+  }
+  Tensor tensor(handle);
+  if (!checking) poison_if_asked(tensor.mutable_data_ptr(), tensor.numel() * size_of(dtype));
+  return tensor;
+}
+
+bool Call::checking_only() { return checking; }
+
+CheckingOnly::CheckingOnly() { checking = true; }
+
+CheckingOnly::~CheckingOnly() { checking = false; }
+
+Registration::Registration(const std::string& name, const std::string& signature, Boxed* run, Boxed* check)
+    : schemas_(Library::Kind::FRAGMENT, "tegula", nullptr, "op.cpp", 0),
+      cpu_(Library::Kind::IMPL, "tegula", "CPU", "op.cpp", 0),
+      any_device_(Library::Kind::IMPL, "tegula", "CompositeExplicitAutograd", "op.cpp", 0) {
+  schemas_.def((name + signature).c_str());
+  cpu_.impl(name.c_str(), run);
+
+  // The check returns nothing and writes nothing, so it drops the results and marks such as "(a!)".
+  std::string arguments = signature.substr(0, signature.find(" ->"));
+  for (auto mark = arguments.find("!)"); mark != std::string::npos; mark = arguments.find("!)")) {
+    arguments.erase(mark - 2, 4);
+  }
+  const std::string check_name = "check_" + name;
+  schemas_.def((check_name + arguments + " -> ()").c_str());
+  any_device_.impl(check_name.c_str(), check);
+}
+
+}  // namespace tegula::bridge

@@ -1,0 +1,115 @@
+#pragma once
+
+// What an op.cpp needs from PyTorch: checks with uniform messages, views, outputs and registration. It uses the stable
+// ABI alone, so one build serves every torch from 2.10.
+
+#include <torch/csrc/stable/library.h>
+#include <torch/csrc/stable/tensor.h>
+
+#include <forward_list>
+#include <initializer_list>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/activation.h"
+#include "core/launcher.h"
+#include "core/tensor_view.h"
+
+// PyTorch's Tensor is a hidden type, so the bridge is a static library and each operator library has its own copy.
+namespace tegula::bridge {
+
+using torch::stable::Tensor;
+using OptionalTensor = std::optional<Tensor>;
+using Shape = std::vector<Index>;
+
+Shape shape_of(const Tensor& tensor);
+std::string to_text(const Shape& shape);
+
+// One call of an operator. Each check throws, naming the operator and the argument, and skips an absent tensor.
+class Call {
+ public:
+  explicit Call(const char* op) : op_(op) {}
+
+  const char* op() const { return op_; }
+  [[noreturn]] void refuse(std::string_view argument, std::string_view requirement, std::string_view got) const;
+
+  // Check that a tensor is dense, on the same device as those before it, and of a type that kernels take.
+  void expect_floats(const char* name, const Tensor& tensor);
+  void expect_floats(const char* name, const OptionalTensor& tensor, const Shape& shape);
+  void expect_integers(const char* name, const Tensor& tensor);
+
+  // `layout` is as in the docs: "[B, T, H, K]" asks for four dimensions, and "[..., D]" for at least one.
+  void expect_layout(const char* name, const Tensor& tensor, std::string_view layout) const;
+  void expect_shape(const char* name, const Tensor& tensor, const Shape& shape) const;
+  // For a tensor that is written in place.
+  void expect_no_overlap(const char* name, const Tensor& tensor) const;
+  Activation activation(const std::optional<std::string>& name, std::initializer_list<std::string_view> choices) const;
+
+  // For checked tensors of at most TensorView::kMaxRank dimensions. An absent one gives the default view.
+  static TensorView view(const OptionalTensor& tensor);
+  static TensorView writable_view(const Tensor& tensor);
+  // Any number of dimensions, as a list of rows with the leading ones merged into at most `most_dims`. Strides that do
+  // not allow it cost a copy, which lives as long as this call.
+  TensorView rows(const OptionalTensor& tensor, int most_dims = TensorView::kMaxRank - 1);
+
+  static Tensor empty(const Shape& shape, DType dtype);
+  static Tensor empty_strided(const Shape& shape, const Shape& strides, DType dtype);
+  static DType dtype_of(const Tensor& tensor);
+
+  template <class Params>
+  static void launch(const Kernel<Params>& kernel, const Params& params) {
+    if (!checking_only()) kernel(params);
+  }
+
+ private:
+  static bool checking_only();
+  void expect_dense(const char* name, const Tensor& tensor);
+
+  const char* op_;
+  const char* first_name_ = nullptr;
+  std::int32_t device_type_ = 0;
+  std::forward_list<Tensor> copies_;
+};
+
+// While it lives, this thread's operators check their arguments, touch no data and launch nothing.
+class CheckingOnly {
+ public:
+  CheckingOnly();
+  ~CheckingOnly();
+  CheckingOnly(const CheckingOnly&) = delete;
+  CheckingOnly& operator=(const CheckingOnly&) = delete;
+};
+
+template <auto Function>
+struct Checker;
+
+template <class Result, class... Args, Result (*Function)(Args...)>
+struct Checker<Function> {
+  static void check(Args... args) {
+    const CheckingOnly scope;
+    Function(args...);
+  }
+};
+
+// Defines tegula::NAME for CPU tensors. It also defines tegula::check_NAME, which runs the checks alone and on any
+// device, so that Python's plain route refuses the same arguments in the same words.
+class Registration {
+ public:
+  using Boxed = void(StableIValue*, std::uint64_t, std::uint64_t);
+  Registration(const std::string& name, const std::string& signature, Boxed* run, Boxed* check);
+
+ private:
+  using Library = torch::stable::detail::StableLibrary;
+  Library schemas_;
+  Library cpu_;
+  Library any_device_;
+};
+
+}  // namespace tegula::bridge
+
+// Registers the function `name`. `signature` is its schema without the name: "(Tensor x) -> Tensor".
+#define TEGULA_OPERATOR(name, signature)                                                      \
+  const ::tegula::bridge::Registration name##_registration(#name, signature, TORCH_BOX(name), \
+                                                           TORCH_BOX(::tegula::bridge::Checker<name>::check))
