@@ -1,0 +1,1 @@
+tegula_add_op(OPERATORS causal_conv1d_fn causal_conv1d_update)

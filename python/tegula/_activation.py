@@ -1,0 +1,25 @@
+"""Activations: the gated operators, and the plain forms of those that other operators fuse."""
+
+from torch import Tensor
+from torch.nn import functional as F
+
+from tegula._operator import native
+
+
+def activate(x: Tensor, activation: str | None) -> Tensor:
+    """Applies an activation whose name the operator has already checked."""
+    if activation is None:
+        return x
+    if activation == "relu":
+        return F.relu(x)
+    if activation in ("silu", "swish"):
+        return F.silu(x)
+    return F.gelu(x, approximate={"gelu": "none", "gelu_tanh": "tanh"}[activation])
+
+
+@native("swiglu")
+def swiglu(x: Tensor, up: Tensor | None = None, *, dim: int = -1) -> Tensor:
+    """Returns silu(x) * up. Without up, the first half of x along dim gates the second."""
+    if up is None:
+        x, up = x.tensor_split(2, dim)
+    return (F.silu(x.float()) * up.float()).to(x.dtype)
