@@ -1,0 +1,27 @@
+"""Fused operators for PyTorch, written in C++ on tiles."""
+
+from tegula._activation import swiglu
+from tegula._convolution import causal_conv1d_fn, causal_conv1d_update
+from tegula._delta_rule import chunk_gated_delta_rule, fused_recurrent_gated_delta_rule
+from tegula._linear import linear
+from tegula._norm import rms_norm, rms_norm_gated
+from tegula._operator import FallbackWarning
+from tegula._packed_weight import PackedWeight, pack_weight
+from tegula.transformers import accelerate, acceleration_report, restore
+
+__all__ = [
+    "FallbackWarning",
+    "PackedWeight",
+    "accelerate",
+    "acceleration_report",
+    "causal_conv1d_fn",
+    "causal_conv1d_update",
+    "chunk_gated_delta_rule",
+    "fused_recurrent_gated_delta_rule",
+    "linear",
+    "pack_weight",
+    "restore",
+    "rms_norm",
+    "rms_norm_gated",
+    "swiglu",
+]

@@ -1,0 +1,148 @@
+"""The gated delta rule, with the signatures and layouts of flash-linear-attention."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tegula._delta_rule_plain import plain_delta_rule
+from tegula._operator import native, refuse
+
+
+def _rule(name: str, *, typed_like_q: bool) -> Callable[..., tuple[Tensor, Tensor]]:
+    """Both forms have one schema: the arguments of `plain_delta_rule`, then whether the final state is wanted."""
+
+    def fake(q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+        *_, cu_seqlens, _scale, _normalise, _beta_sigmoid_scale, state_v_first, output_final_state = rest
+        sequences = v.shape[0] if cu_seqlens is None else cu_seqlens.shape[0] - 1
+        matrix = (v.shape[3], k.shape[3]) if state_v_first else (k.shape[3], v.shape[3])
+        state = v.new_empty(sequences if output_final_state else 0, v.shape[2], *matrix, dtype=torch.float32)
+        return (q if typed_like_q else v).new_empty(v.shape), state
+
+    @native(name, fake=fake)
+    def rule(q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+        out, state = plain_delta_rule(name, q, k, v, *rest[:-1])
+        return out.to((q if typed_like_q else v).dtype), state
+
+    return rule
+
+
+_chunk_rule = _rule("chunk_gated_delta_rule", typed_like_q=True)
+_recurrent_rule = _rule("fused_recurrent_gated_delta_rule", typed_like_q=False)
+
+
+def _beta_sigmoid_scale(name: str, use_beta_sigmoid_in_kernel: bool, allow_neg_eigval: bool) -> float:
+    if allow_neg_eigval and not use_beta_sigmoid_in_kernel:
+        refuse(name, "allow_neg_eigval", "False unless use_beta_sigmoid_in_kernel is set", True)
+    return 2.0 if allow_neg_eigval else 1.0 if use_beta_sigmoid_in_kernel else 0.0
+
+
+def _check_gate(name: str, use_gate_in_kernel: bool, A_log: Tensor | None, dt_bias: Tensor | None) -> None:
+    if use_gate_in_kernel and A_log is None:
+        refuse(name, "A_log", "given when use_gate_in_kernel is set", None)
+    if not use_gate_in_kernel and (A_log is not None or dt_bias is not None):
+        refuse(name, "dt_bias" if A_log is None else "A_log", "None unless use_gate_in_kernel is set", "a tensor")
+
+
+def _finish_options(name: str, state_v_first: bool, options: dict[str, Any]) -> bool:
+    """Refuses the keywords that are left, apart from the older name of state_v_first, whose value it returns."""
+    state_v_first = options.pop("transpose_state_layout", False) or state_v_first
+    for option in options:
+        raise TypeError(f"tegula.{name}: {option} must be a known option, got an unknown one")
+    return bool(state_v_first)
+
+
+def chunk_gated_delta_rule(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    g: Tensor,
+    beta: Tensor,
+    scale: float | None = None,
+    initial_state: Tensor | None = None,
+    output_final_state: bool = False,
+    use_qk_l2norm_in_kernel: bool = False,
+    use_beta_sigmoid_in_kernel: bool = False,
+    allow_neg_eigval: bool = False,
+    state_v_first: bool = False,
+    cu_seqlens: Tensor | None = None,
+    cu_seqlens_cpu: Tensor | None = None,
+    chunk_indices: Tensor | None = None,
+    cp_context: None = None,
+    **kwargs: Any,
+) -> tuple[Tensor, Tensor | None]:
+    """Runs the gated delta rule. For each sequence and value head, each token does this to the state S [K, V]:
+
+        S = exp(g) * S;  u = beta * (v - S.T @ k);  S = S + outer(k, u);  out = S.T @ (scale * q)
+
+    Args:
+        q, k: [B, T, H, K].
+        v: [B, T, HV, V]. H divides HV, and value head h uses key head h // (HV / H).
+        g, beta: [B, T, HV]. g is the logarithm of each token's decay.
+        scale: K ** -0.5 by default.
+        initial_state: [N, HV, K, V], for N sequences. Zeros by default.
+        use_qk_l2norm_in_kernel: First divides q and k by sqrt(sum of squares + 1e-6).
+        use_beta_sigmoid_in_kernel: Takes sigmoid(beta) for beta, and twice that with allow_neg_eigval.
+        state_v_first: Both states are [N, HV, V, K].
+        cu_seqlens: [N + 1] integers from 0 to T, the bounds of sequences packed into a batch of one.
+        cu_seqlens_cpu, chunk_indices: Hints, which are ignored. So is the keyword chunk_size.
+        cp_context: Must be None.
+        **kwargs: use_gate_in_kernel takes -exp(A_log) * softplus(g + dt_bias) for g; A_log and dt_bias are [HV].
+
+    Returns:
+        The output [B, T, HV, V] in q's type, and the final state in fp32 if output_final_state is set, else None.
+    """
+    name = "chunk_gated_delta_rule"
+    if cp_context is not None:
+        refuse(name, "cp_context", "None", type(cp_context).__name__)
+    A_log, dt_bias = kwargs.pop("A_log", None), kwargs.pop("dt_bias", None)
+    _check_gate(name, kwargs.pop("use_gate_in_kernel", False), A_log, dt_bias)
+    kwargs.pop("chunk_size", None)
+    out, state = _chunk_rule(
+        *(q, k, v, g, None, None, beta, A_log, dt_bias, initial_state, cu_seqlens, scale, use_qk_l2norm_in_kernel),
+        _beta_sigmoid_scale(name, use_beta_sigmoid_in_kernel, allow_neg_eigval),
+        _finish_options(name, state_v_first, kwargs),
+        output_final_state,
+    )
+    return out, state if output_final_state else None
+
+
+def fused_recurrent_gated_delta_rule(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    g: Tensor | None = None,
+    gk: Tensor | None = None,
+    gv: Tensor | None = None,
+    beta: Tensor | None = None,
+    scale: float | None = None,
+    initial_state: Tensor | None = None,
+    output_final_state: bool = False,
+    use_qk_l2norm_in_kernel: bool = False,
+    use_gate_in_kernel: bool = False,
+    A_log: Tensor | None = None,
+    dt_bias: Tensor | None = None,
+    use_beta_sigmoid_in_kernel: bool = False,
+    allow_neg_eigval: bool = False,
+    state_v_first: bool = False,
+    cu_seqlens: Tensor | None = None,
+    **kwargs: Any,
+) -> tuple[Tensor, Tensor | None]:
+    """Computes what `chunk_gated_delta_rule` does, with the output in v's type, and these further options.
+
+    Args:
+        g: None for no decay.
+        gk: [B, T, HV, K], logarithms of decays for the state's rows.
+        gv: [B, T, HV, V], the same for its columns.
+        beta: [B, T, HV] or [B, T, HV, V]. None stands for 1.
+    """
+    name = "fused_recurrent_gated_delta_rule"
+    _check_gate(name, use_gate_in_kernel, A_log, dt_bias)
+    out, state = _recurrent_rule(
+        *(q, k, v, g, gk, gv, beta, A_log, dt_bias, initial_state, cu_seqlens, scale, use_qk_l2norm_in_kernel),
+        _beta_sigmoid_scale(name, use_beta_sigmoid_in_kernel, allow_neg_eigval),
+        _finish_options(name, state_v_first, kwargs),
+        output_final_state,
+    )
+    return out, state if output_final_state else None
