@@ -25,8 +25,8 @@ class GatedMlp(Replacement):
         return is_llama_or_qwen(module, "MLP") and "gate_proj" in module._modules
 
     def obstacle(self, module: Any) -> str | None:
-        activation: Any = module._modules.get(self.absorbs[0])
-        if type(activation) is not self.silu_class:
+        activation = module._modules.get(self.absorbs[0])
+        if activation is None or type(activation) is not self.silu_class:
             return "its activation is not a plain SiLU"
         return "its activation is hooked" if is_watched(activation) else None
 

@@ -7,7 +7,7 @@ An accelerated module gains two instance attributes: `forward`, which is `dispat
 
 import inspect
 import re
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from typing import Any, ClassVar
 
 import torch
@@ -24,7 +24,7 @@ FLOAT_TYPES = (torch.bfloat16, torch.float32, torch.float16)
 UNFIT_WEIGHTS = "its weights are not plain fp32, bf16 or fp16 parameters on the CPU"
 
 
-class Replacement(ABC):
+class Replacement:  # Not an ABC, whose isinstance is slow enough to show in every token.
     """A forward on Tegula's operators for one kind of module."""
 
     operators: ClassVar[str]  # for the report
