@@ -179,7 +179,7 @@ CAUSAL_CONV1D_FN = Record(
 )
 CAUSAL_CONV1D_UPDATE = Record(
     "causal_conv1d_update",
-    "The same for new tokens, shifting them into a state in place",
+    "Causal convolution of new tokens, which shifts a state in place",
     causal_conv1d_update,
     update_samples,
     update_invalid,
