@@ -1,6 +1,6 @@
 """What this machine can do at best, on PyTorch's current threads."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import partial
 
 import torch
@@ -9,7 +9,7 @@ from tegula import _native
 from tegula.bench.timing import time_in_turn
 
 _FMA_ITERATIONS = 1 << 21
-# Several times what one thread's share of any last-level cache holds.
+# More than a last-level cache holds.
 _UNCACHED_BYTES = 1 << 30
 
 
@@ -19,6 +19,9 @@ class Limits:
     """fp32 multiply-adds in registers, each counted as two."""
     bytes_per_second: float
     """Reading main memory."""
+
+    def best_with(self, other: "Limits") -> "Limits":
+        return Limits(*map(max, astuple(self), astuple(other)))
 
 
 def measure_limits(seconds: float) -> Limits:

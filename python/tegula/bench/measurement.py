@@ -34,9 +34,13 @@ class Measurement:
     operations: int
     bytes: int
     seconds: float
-    share_of_fma_limit: float
-    share_of_memory_limit: float
     peers: dict[str, PeerTime]
+
+    def shares_of(self, limits: Limits) -> dict[str, float]:
+        return {
+            "share_of_fma_limit": self.operations / self.seconds / limits.operations_per_second,
+            "share_of_memory_limit": self.bytes / self.seconds / limits.bytes_per_second,
+        }
 
 
 def _tensors(returned: Any) -> list[Tensor]:
@@ -60,7 +64,7 @@ def _bytes_moved(record: Record, benchmark: Benchmark, results: list[Tensor]) ->
 
 
 @torch.no_grad()
-def measure(record: Record, benchmark: Benchmark, limits: Limits, seconds: float) -> Measurement:
+def measure(record: Record, benchmark: Benchmark, seconds: float) -> Measurement:
     ours = partial(record.operator, **benchmark.arguments)
     peers = {PYTORCH: benchmark.pytorch, **benchmark.other_peers}
     results = _tensors(record.unwrap(ours()))
@@ -70,15 +74,12 @@ def measure(record: Record, benchmark: Benchmark, limits: Limits, seconds: float
     moved = _bytes_moved(record, benchmark, results)
 
     own_times, *peer_times = time_in_turn([ours, *peers.values()], seconds)
-    typical = statistics.median(own_times)
     return Measurement(
         operator=record.name,
         case=benchmark.label,
         operations=benchmark.operations,
         bytes=moved,
-        seconds=typical,
-        share_of_fma_limit=benchmark.operations / typical / limits.operations_per_second,
-        share_of_memory_limit=moved / typical / limits.bytes_per_second,
+        seconds=statistics.median(own_times),
         peers={
             name: PeerTime(statistics.median(times), speedup(own_times, times))
             for name, times in zip(peers, peer_times, strict=True)

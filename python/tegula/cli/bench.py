@@ -70,10 +70,11 @@ def _measure_all(records: list[Record], seconds: float) -> tuple[Limits, list[Me
             for benchmark in record.benchmarks():
                 progress.update(task, description=f"{record.name}, {benchmark.label}", refresh=True)
                 try:
-                    measurements.append(measure(record, benchmark, limits, seconds))
+                    measurements.append(measure(record, benchmark, seconds))
                 except DisagreementError as error:
                     failures.append(str(error))
-    return limits, measurements, failures
+        # A neighbour that was busy during one measurement of the limits would flatter every case.
+        return limits.best_with(measure_limits(seconds)), measurements, failures
 
 
 def _print_table(heading: str, limits: Limits, measurements: list[Measurement]) -> None:
@@ -86,8 +87,7 @@ def _print_table(heading: str, limits: Limits, measurements: list[Measurement]) 
         table.add_row(
             f"  {each.case}",
             f"{each.seconds * 1e3:.3f}",
-            f"{each.share_of_fma_limit:.0%}",
-            f"{each.share_of_memory_limit:.0%}",
+            *(f"{share:.0%}" for share in each.shares_of(limits).values()),
             *(f"{each.peers[name].speedup:.2f}x" if name in each.peers else "" for name in peers),
         )
     peak, bandwidth = limits.operations_per_second / 1e9, limits.bytes_per_second / 1e9
@@ -119,7 +119,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     heading = "{cpu}, {instruction_set}, threads: {threads}, torch {torch}".format(**machine)
     if arguments.json:
-        results = [asdict(each) for each in measurements]
+        results = [asdict(each) | each.shares_of(limits) for each in measurements]
         print_json({"machine": machine, "limits": asdict(limits), "results": results, "failures": failures})
     else:
         _print_table(heading, limits, measurements)
