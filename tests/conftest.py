@@ -1,0 +1,48 @@
+import hypothesis
+import pytest
+
+from tegula import _native, _operator
+from tegula.testing.inputs import TYPE_CHOICES
+from tegula.testing.record import load_records
+
+# The same examples on every run. An instruction set stays active across a test's examples, as it should.
+hypothesis.settings.register_profile(
+    "tegula",
+    derandomize=True,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=[hypothesis.HealthCheck.function_scoped_fixture, hypothesis.HealthCheck.too_slow],
+)
+hypothesis.settings.load_profile("tegula")
+
+
+@pytest.fixture(params=_native.instruction_sets())
+def instruction_set(request):
+    """Runs the test on each instruction set that this CPU has."""
+    with _native.use_instruction_set(request.param):
+        yield request.param
+
+
+@pytest.fixture(params=list(load_records()))
+def record(request):
+    """Runs the test for each operator."""
+    return load_records()[request.param]
+
+
+@pytest.fixture(params=list(TYPE_CHOICES))
+def types(request):
+    """Runs the test in each float type, and with them mixed."""
+    return request.param
+
+
+@pytest.fixture
+def not_yet_warned(monkeypatch):
+    """Warnings that come once in a process come once more."""
+    monkeypatch.setattr(_operator, "_warned", set())
+
+
+@pytest.fixture
+def own_kernels():
+    """Naming an instruction set keeps every product on our kernels, also where the CPU has a matrix unit."""
+    with _native.use_instruction_set(_native.active_instruction_set()):
+        yield

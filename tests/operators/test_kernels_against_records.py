@@ -1,0 +1,87 @@
+"""What every operator owes its caller, on every instruction set."""
+
+import functools
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from operator_helpers import check_each, one_sample_per_option, results_of
+
+import tegula
+from tegula.testing import checks
+from tegula.testing.inputs import Draw, describe, is_float_tensor
+from tegula.testing.record import load_records
+
+STRUCTURAL_CHECKS = [checks.check_layouts, checks.check_broadcasts, checks.check_thread_counts]
+
+
+def test_every_public_operator_has_a_record():
+    functions = {name for name in tegula.__all__ if not isinstance(getattr(tegula, name), type)}
+    assert functions - {"accelerate", "acceleration_report", "restore"} <= set(load_records())
+
+
+def test_samples_include_empty_inputs(record):
+    assert any(sample[record.main_input].numel() == 0 for sample in record.samples(Draw()))
+
+
+def test_values(record, types, instruction_set):
+    check_each(checks.check_values, record, record.samples(Draw(types)))
+
+
+@pytest.mark.parametrize("check", STRUCTURAL_CHECKS)
+def test_with_mixed_types(check, record, instruction_set):
+    check_each(check, record, record.samples(Draw("mixed", seed=1)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("check", STRUCTURAL_CHECKS)
+def test_in_every_type(check, record, types, instruction_set):
+    check_each(check, record, record.samples(Draw(types, seed=2)))
+
+
+def test_refusals(record):
+    for invalid in checks.invalid_calls(record):
+        with checks.context(describe(invalid.arguments)):
+            checks.check_refusal(record, invalid)
+
+
+def test_an_unknown_option_raises(record):
+    with pytest.raises(TypeError, match="no_such_option"):
+        record.operator(**next(iter(record.samples(Draw()))), no_such_option=True)
+
+
+def test_python_threads_get_the_same_bits(record, instruction_set):
+    samples = list(record.samples(Draw("mixed")))
+    run = functools.partial(results_of, record.operator, record)
+    alone = [run(sample) for sample in samples]
+    with ThreadPoolExecutor(4, initializer=torch.set_num_threads, initargs=[torch.get_num_threads()]) as pool:
+        together = list(pool.map(run, samples * 3))
+    for first, second in zip(alone * 3, together, strict=True):
+        checks.assert_same_bits(first, second)
+
+
+@pytest.fixture(scope="module")
+def untouched_memory():
+    """Over 2^31 elements, of which only the pages written to ever exist."""
+    return torch.empty(2**31 + 2**20, dtype=torch.bfloat16)
+
+
+def stretched(x, axis, memory):
+    """A copy of x whose last index along one axis lies 2^31 elements or more from its first."""
+    strides = list(x.contiguous().stride())
+    strides[axis] = -(-(2**31) // (x.shape[axis] - 1))
+    return memory.as_strided(x.shape, strides).copy_(x)
+
+
+def test_offsets_beyond_32_bits(record, untouched_memory):
+    def check(record, arguments):
+        exact = checks.run_reference(record, arguments)
+        floats = {name: value for name, value in arguments.items() if is_float_tensor(value)}
+        for name, axis in [(name, axis) for name, x in floats.items() for axis in range(x.dim()) if x.shape[axis] > 1]:
+            call = arguments | {name: x.clone() for name, x in floats.items()}
+            call[name] = stretched(floats[name], axis, untouched_memory)
+            got = checks.name_results(record, record.unwrap(record.operator(**call)), call)
+            with checks.context(f"axis {axis} of {name}"):
+                checks.assert_results(record, call, got, exact)
+
+    check_each(check, record, one_sample_per_option(record, "bf16"))

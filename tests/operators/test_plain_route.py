@@ -1,0 +1,107 @@
+"""The plain PyTorch form of each operator, which serves gradients and other devices."""
+
+import warnings
+
+import pytest
+import torch
+from operator_helpers import NativeCalls, check_each, finite_samples, results_of
+from torch.autograd import forward_ad
+
+import tegula
+from tegula._operator import plain_pytorch
+from tegula.testing import checks
+from tegula.testing.accuracy import assert_accurate
+from tegula.testing.inputs import Draw, describe, in_float64, is_float_tensor
+from tegula.testing.record import Invalid
+
+pytestmark = pytest.mark.filterwarnings("ignore::tegula.FallbackWarning")
+
+
+def with_gradients(arguments):
+    return {name: x.detach().requires_grad_() if is_float_tensor(x) else x for name, x in arguments.items()}
+
+
+def floats_of(results):
+    return [x for x in results.values() if is_float_tensor(x)]
+
+
+def joined(tensors):
+    return torch.cat([x.flatten() for x in tensors])
+
+
+def test_values_in_fp32(record):
+    samples = list(record.samples(Draw()))
+    with plain_pytorch():
+        check_each(checks.check_values, record, samples)
+
+
+@pytest.mark.parametrize("types", ["bf16", "fp16", "mixed"])
+def test_half_types_give_what_the_kernel_gives(record, types):
+    def check(record, arguments):
+        native = results_of(record.operator, record, arguments)
+        with plain_pytorch(), NativeCalls() as reached:
+            plain = results_of(record.operator, record, arguments)
+        assert not reached.calls
+        for got, want in zip(floats_of(plain), floats_of(native), strict=True):
+            assert (got.dtype, got.shape) == (want.dtype, want.shape)
+            if got.dtype == torch.float32:
+                continue
+            # PyTorch rounds a product before its activation: two roundings there, and one in the kernel.
+            finite = want.isfinite()
+            got, want, info = got[finite].double(), want[finite].double(), torch.finfo(got.dtype)
+            assert (got - want).norm() <= 1.5 * info.eps * (want.abs() + info.tiny).norm()
+
+    check_each(check, record, finite_samples(record, types))
+
+
+def test_gradients(record):
+    def gradients(function, arguments):
+        leaves = with_gradients(arguments)
+        result = joined(floats_of(function(leaves)))
+        inputs = floats_of(leaves)
+        cotangent = Draw().normal(len(result)).to(result.dtype)
+        return joined(torch.autograd.grad(result, inputs, cotangent, materialize_grads=True)), len(result)
+
+    def check(record, arguments):
+        got, outputs = gradients(lambda leaves: results_of(record.operator, record, leaves), arguments)
+        exact = in_float64(arguments)
+        packed = {name: exact.pop(name) for name, x in arguments.items() if isinstance(x, tegula.PackedWeight)}
+        want, _ = gradients(lambda leaves: checks.run_reference(record, leaves | packed), exact)
+        # An input's gradient is a sum over all the outputs that it reaches.
+        assert_accurate(got, want, record.terms(arguments) + outputs, "gradient")
+
+    samples = [x for x in finite_samples(record) if all(tensor.numel() for tensor in floats_of(x))]
+    check_each(check, record, samples)
+
+
+def test_refusals_when_gradients_are_needed(record):
+    for invalid in checks.invalid_calls(record):
+        with checks.context(describe(invalid.arguments)):
+            checks.check_refusal(record, Invalid(invalid.culprit, with_gradients(invalid.arguments)))
+
+
+@pytest.mark.usefixtures("not_yet_warned")
+def test_needing_gradients_warns_once(record):
+    arguments = with_gradients(next(finite_samples(record)))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        with torch.no_grad(), NativeCalls() as native:
+            results_of(record.operator, record, arguments)
+        assert native.calls
+        assert not caught
+        for _ in range(2):
+            results_of(record.operator, record, arguments)
+    assert [warning.category for warning in caught] == [tegula.FallbackWarning]
+
+
+def test_forward_mode_derivatives_are_not_lost(record):
+    def derivative(function, arguments):
+        with forward_ad.dual_level():
+            x = arguments[record.main_input]
+            dual = forward_ad.make_dual(x, Draw(seed=1).normal(*x.shape).to(x.dtype))
+            return forward_ad.unpack_dual(floats_of(function(arguments | {record.main_input: dual}))[0]).tangent
+
+    arguments = next(finite_samples(record))
+    got = derivative(lambda duals: results_of(record.operator, record, duals), arguments)
+    want = derivative(lambda duals: checks.run_reference(record, duals), in_float64(arguments))
+    assert_accurate(got, want, record.terms(arguments) + got.numel())
