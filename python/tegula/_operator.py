@@ -97,14 +97,22 @@ def _check(name: str, plain: Callable[..., Any], args: tuple[Any, ...], kwargs: 
     try:
         getattr(torch.ops.tegula, f"check_{name}").default(*args, **kwargs)
     except RuntimeError as error:
+        _raise_if_refusal(error)
+        public_name = name.removesuffix("_packed")
         try:
             inspect.signature(plain).bind(*args, **kwargs)
         except TypeError as mismatch:
-            raise TypeError(f"tegula.{name}: {mismatch}") from None
+            raise TypeError(f"tegula.{public_name}: {mismatch}") from None
         found = re.search(r"type '(.+?)' for argument '(\w+)' but instead found type '(.+?)'", str(error))
         if found is None:
             raise
-        raise TypeError(f"tegula.{name}: {found[2]} must be of type {found[1]}, got {found[3]}") from None
+        raise TypeError(f"tegula.{public_name}: {found[2]} must be of type {found[1]}, got {found[3]}") from None
+
+
+def _raise_if_refusal(error: RuntimeError) -> None:
+    # Newer releases of torch turn every C++ exception into a RuntimeError.
+    if re.match(r"tegula\.\w+: \w+ must be ", str(error)):
+        raise ValueError(str(error)) from None
 
 
 def native(name: str, *, fake: Callable[..., Any] | None = None) -> Callable[[Function], Function]:
@@ -142,7 +150,8 @@ def native(name: str, *, fake: Callable[..., Any] | None = None) -> Callable[[Fu
                 return kernel(*args, **kwargs)
             try:
                 result = kernel(*args, **kwargs)
-            except RuntimeError:
+            except RuntimeError as error:
+                _raise_if_refusal(error)
                 _check(name, plain, args, kwargs)
                 raise
             for index, keyword in mutated:
