@@ -17,8 +17,8 @@ class GatedMlp(Replacement):
     def __init__(self, module: nn.Module) -> None:
         super().__init__(module)
         self.absorbs = ("activation_fn" if "activation_fn" in module._modules else "act_fn",)
-        found = type(module._modules.get(self.absorbs[0]))
-        self.silu_class = found if f"{found.__module__}.{found.__name__}" in SILU_CLASSES else nn.SiLU
+        found: Any = type(module._modules.get(self.absorbs[0]))
+        self.silu_class: type[nn.Module] = found if f"{found.__module__}.{found.__name__}" in SILU_CLASSES else nn.SiLU
 
     @staticmethod
     def covers(module: nn.Module) -> bool:
@@ -26,7 +26,7 @@ class GatedMlp(Replacement):
 
     def obstacle(self, module: Any) -> str | None:
         activation = module._modules.get(self.absorbs[0])
-        if activation is None or type(activation) is not self.silu_class:
+        if type(activation) is not self.silu_class:
             return "its activation is not a plain SiLU"
         return "its activation is hooked" if is_watched(activation) else None
 
