@@ -19,6 +19,10 @@ function(tegula_add_op)
     target_link_libraries(${target} PRIVATE tegula_bridge)
   endif()
   tegula_add_vector_sources(${target} ISAS ${TEGULA_OPERATOR_ISAS} SOURCES ${vector_sources})
+  # Left alone, GCC emits each vector's exp as one long chain, and the CPU cannot look far enough ahead to overlap them.
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    set_source_files_properties(${vector_sources} PROPERTIES COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure")
+  endif()
   target_link_libraries(${target} PUBLIC tegula PRIVATE ${arg_DEPENDS})
   install(TARGETS ${target} LIBRARY DESTINATION tegula/lib)
 

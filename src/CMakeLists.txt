@@ -10,7 +10,7 @@ target_include_directories(tegula PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
 target_link_libraries(tegula PRIVATE Threads::Threads)
 tegula_add_vector_sources(tegula ISAS ${TEGULA_LIBRARY_ISAS} SOURCES
   capi/probes.cpp
-  gemm/blocked.cpp gemm/epilogue.cpp gemm/few_rows.cpp gemm/panel.cpp
+  gemm/blocked.cpp gemm/epilogue.cpp gemm/few_rows_axpy.cpp gemm/few_rows_dot.cpp gemm/panel.cpp
   tile/mma.cpp tile/move.cpp)
 install(TARGETS tegula LIBRARY DESTINATION tegula/lib)
 

@@ -4,6 +4,8 @@
 #include <atomic>
 #include <exception>
 #include <thread>
+#include <utility>
+#include <vector>
 
 #include "core/flush_denormals.h"
 #include "core/thread_pool.h"
@@ -16,6 +18,22 @@ constexpr Index kRangesPerThread = 4;
 
 std::atomic<Executor*> installed{nullptr};
 thread_local bool inside_task = false;
+
+struct alignas(kCacheLine) Stretch {
+  std::atomic<Index> taken{0};
+};
+
+class TaskScope {
+ public:
+  TaskScope() : nested_(std::exchange(inside_task, true)) {}
+  ~TaskScope() { inside_task = nested_; }
+  TaskScope(const TaskScope&) = delete;
+  TaskScope& operator=(const TaskScope&) = delete;
+
+ private:
+  FlushDenormals flush_;
+  bool nested_;
+};
 
 Executor& executor() {
   if (Executor* chosen = installed.load()) return *chosen;
@@ -30,29 +48,32 @@ Executor* install_executor(Executor* executor) { return installed.exchange(execu
 int thread_count() { return inside_task ? 1 : executor().thread_count(); }
 
 void parallel_for(Index count, FunctionRef<void(Index)> task) {
-  std::atomic<Index> next{0};
+  const auto threads = static_cast<int>(std::min<Index>(count, thread_count()));
+  if (threads <= 1) {
+    const TaskScope scope;
+    for (Index index = 0; index < count; ++index) task(index);
+    return;
+  }
+
+  std::vector<Stretch> stretches(threads);
   std::atomic<bool> failed{false};
   std::exception_ptr failure;
-
-  const auto worker = [&] {
-    const FlushDenormals flush;
-    const bool nested = inside_task;
-    inside_task = true;
+  executor().run(threads, [&](int worker) {
+    const TaskScope scope;
     try {
-      for (Index index = next++; index < count; index = next++) task(index);
+      for (int turn = 0; turn < threads; ++turn) {
+        const int owner = (worker + turn) % threads;
+        const Range range = share(count, threads, owner);
+        std::atomic<Index>& taken = stretches[owner].taken;
+        // Looking first spares a finished stretch's cache line from every thread's write.
+        while (!failed && taken.load(std::memory_order_relaxed) < range.size()) {
+          if (const Index next = taken++; next < range.size()) task(range.begin + next);
+        }
+      }
     } catch (...) {
-      next = count;
       if (!failed.exchange(true)) failure = std::current_exception();
     }
-    inside_task = nested;
-  };
-
-  const auto threads = static_cast<int>(std::min<Index>(count, thread_count()));
-  if (threads > 1) {
-    executor().run(threads, worker);
-  } else {
-    worker();
-  }
+  });
   if (failure) std::rethrow_exception(failure);
 }
 

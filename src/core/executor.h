@@ -13,8 +13,9 @@ class TEGULA_API Executor {
 
   virtual int thread_count() const = 0;
 
-  // Calls `worker`, which does not throw, on at least one thread and at most `threads`, and waits for every call.
-  virtual void run(int threads, FunctionRef<void()> worker) = 0;
+  // Calls `worker`, which does not throw, on at least one thread and at most `threads`, and waits for every call. Each
+  // call gets another number below `threads`: if possible, the one that its thread had last time.
+  virtual void run(int threads, FunctionRef<void(int)> worker) = 0;
 };
 
 // Returns the executor that was installed before. Null stands for the default.
@@ -23,8 +24,9 @@ TEGULA_API Executor* install_executor(Executor* executor);
 // How many threads a parallel_for called here could use: 1 inside a task.
 TEGULA_API int thread_count();
 
-// Runs task(0) ... task(count - 1), handing them out in that order to whichever thread is free. Tasks cannot wait for
-// each other, and run with denormals flushed to zero. After an exception no further task starts, and it is rethrown.
+// Runs task(0) ... task(count - 1). Each thread starts on its own stretch of them, the same in every call, so that data
+// stays in one core's cache from operator to operator; then it helps the others. Tasks cannot wait for each other, and
+// run with denormals flushed to zero. After an exception no further task starts, and it is rethrown.
 TEGULA_API void parallel_for(Index count, FunctionRef<void(Index)> task);
 
 // Streaming fewer elements than this takes about as long as handing them to another thread.

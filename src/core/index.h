@@ -7,6 +7,8 @@ namespace tegula {
 // Every size, stride and offset. Strides count elements.
 using Index = std::int64_t;
 
+inline constexpr Index kCacheLine = 64;  // bytes
+
 constexpr Index ceil_div(Index value, Index divisor) { return (value + divisor - 1) / divisor; }
 constexpr Index round_up(Index value, Index multiple) { return ceil_div(value, multiple) * multiple; }
 

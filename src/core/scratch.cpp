@@ -11,8 +11,6 @@
 namespace tegula {
 namespace {
 
-constexpr Index kCacheLine = 64;
-
 #ifdef __SANITIZE_ADDRESS__
 // Every request then has an allocation of its own, whose bounds the sanitizer knows.
 constexpr Index kMostBytesKept = 0;

@@ -15,10 +15,10 @@ ThreadPool::~ThreadPool() {
   for (std::thread& helper : helpers_) helper.join();
 }
 
-void ThreadPool::run(int threads, FunctionRef<void()> worker) {
+void ThreadPool::run(int threads, FunctionRef<void(int)> worker) {
   const std::unique_lock turn(caller_, std::try_to_lock);
   if (!turn) {
-    worker();
+    worker(0);
     return;
   }
   std::unique_lock lock(state_);
@@ -27,7 +27,7 @@ void ThreadPool::run(int threads, FunctionRef<void()> worker) {
   lock.unlock();
   posted_.notify_all();
 
-  worker();
+  worker(0);
 
   lock.lock();
   vacancies_ = 0;
@@ -40,10 +40,10 @@ void ThreadPool::serve() {
   while (true) {
     posted_.wait(lock, [this] { return stopping_ || vacancies_ > 0; });
     if (stopping_) return;
-    --vacancies_;
+    const int number = vacancies_--;
     ++running_;
     lock.unlock();
-    (*worker_)();
+    (*worker_)(number);
     lock.lock();
     if (--running_ == 0) finished_.notify_one();
   }

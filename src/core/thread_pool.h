@@ -17,7 +17,7 @@ class TEGULA_API ThreadPool final : public Executor {
   ~ThreadPool() override;
 
   int thread_count() const override { return static_cast<int>(helpers_.size()) + 1; }
-  void run(int threads, FunctionRef<void()> worker) override;
+  void run(int threads, FunctionRef<void(int)> worker) override;
 
  private:
   void serve();
@@ -26,7 +26,7 @@ class TEGULA_API ThreadPool final : public Executor {
   std::mutex state_;
   std::condition_variable posted_;
   std::condition_variable finished_;
-  const FunctionRef<void()>* worker_ = nullptr;
+  const FunctionRef<void(int)>* worker_ = nullptr;
   int vacancies_ = 0;
   int running_ = 0;
   bool stopping_ = false;

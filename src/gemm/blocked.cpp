@@ -17,7 +17,6 @@ namespace {
 using gemm::Problem;
 using simd::kLanes;
 
-constexpr Index kCacheLine = 64;
 // Packing b is spread over this many rows, and converting `a` over this many columns.
 constexpr Index kMostBlockRows = 576;
 constexpr Index kMostBlockCols = 256;

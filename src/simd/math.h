@@ -28,14 +28,29 @@ TEGULA_INLINE F32 polynomial(F32 x, float lowest, Higher... higher) {
   }
 }
 
-// For x in [-104, 89], beyond which the result is 0 or infinite anyway.
-TEGULA_INLINE F32 exp_in_range(F32 x) {
-  // Floats of this size have no fraction, so adding it rounds.
-  constexpr float kRounder = 0x1.8p23f;
-  const F32 n = fma(x, broadcast(0x1.715476p0f), broadcast(kRounder)) - kRounder;
+inline constexpr float kLog2E = 0x1.715476p0f;
+// Floats of this size have no fraction, so adding it rounds, and leaves the integer in the lowest bits.
+inline constexpr float kRounder = 0x1.8p23f;
+
+// exp(x) / 2^n, where n is x / ln 2 rounded.
+TEGULA_INLINE F32 exp_mantissa(F32 x, F32 n) {
   const F32 r = fma(n, broadcast(-kLn2Low), fma(n, broadcast(-kLn2High), x));
   const F32 tail = polynomial(r, 0.49999994f, 0.166665196f, 0.0416683927f, 0.00836878084f, 0.00138144672f);
-  return times_power_of_two(fma(r * r, tail, r) + 1.0f, n);
+  return fma(r * r, tail, r) + 1.0f;
+}
+
+// For x in [-104, 89], beyond which the result is 0 or infinite anyway.
+TEGULA_INLINE F32 exp_in_range(F32 x) {
+  const F32 n = fma(x, broadcast(kLog2E), broadcast(kRounder)) - kRounder;
+  return times_power_of_two(exp_mantissa(x, n), n);
+}
+
+// A denominator needs no denormals and may overflow a little early, so 2^n can be built by one shift.
+TEGULA_INLINE F32 one_plus_exp(F32 x) {
+  constexpr float kBiasedRounder = kRounder + 127;
+  const F32 clamped = min(broadcast(89.0f), max(broadcast(-80.0f), x));
+  const F32 biased = fma(clamped, broadcast(kLog2E), broadcast(kBiasedRounder));
+  return fma(exp_mantissa(clamped, biased - kBiasedRounder), bits_as<F32>(bits_as<U32>(biased) << 23), broadcast(1.0f));
 }
 
 TEGULA_INLINE F32 exp_of_negative(F32 x) { return exp_in_range(max(broadcast(-104.0f), x)); }
@@ -87,7 +102,7 @@ TEGULA_INLINE F32 softplus(F32 x) {
 }
 
 // The next three are x times a probability, so -infinity gives NaN, as in PyTorch. Their error is within 4 ulp of x.
-TEGULA_INLINE F32 silu(F32 x) { return x * sigmoid(x); }
+TEGULA_INLINE F32 silu(F32 x) { return x / detail::one_plus_exp(-x); }
 
 TEGULA_INLINE F32 gelu(F32 x) {
   // The normal distribution's tail is exp(-x^2 / 2) times a function that is smooth in t.
@@ -101,7 +116,7 @@ TEGULA_INLINE F32 gelu(F32 x) {
 TEGULA_INLINE F32 gelu_tanh(F32 x) {
   // (1 + tanh(y)) / 2 = sigmoid(2y)
   constexpr float kSlope = 1.59576912f;
-  return x * sigmoid(x * fma(x * x, broadcast(0.044715f * kSlope), broadcast(kSlope)));
+  return x / detail::one_plus_exp(x * fma(x * x, broadcast(-0.044715f * kSlope), broadcast(-kSlope)));
 }
 
 TEGULA_INLINE F32 activate(Activation activation, F32 x) {

@@ -3,6 +3,7 @@
 // Arithmetic along the rows of a tile, inlined into the kernels that use it. A row may be read and written up to the
 // next multiple of the vector length.
 
+#include "core/tensor_view.h"
 #include "simd/vector.h"
 
 namespace tegula::TEGULA_ISA {
@@ -15,6 +16,14 @@ TEGULA_INLINE void map_row(float* out, Index length, Function function, const In
 
 TEGULA_INLINE void scale_row(float* out, Index length, const float* row, float factor) {
   map_row(out, length, [factor](simd::F32 x) { return x * factor; }, row);
+}
+
+// Asks the memory system for a row that will be loaded or stored soon, unless its elements are scattered.
+TEGULA_INLINE void prefetch_row(const MatrixView& matrix, Index row) {
+  if (matrix.col_stride != 1 && matrix.cols > 1) return;
+  const void* first = matrix.at(row, 0);
+  const Index bytes = matrix.cols * size_of(matrix.dtype);
+  for (Index offset = 0; offset < bytes; offset += kCacheLine) simd::prefetch(first, offset);
 }
 
 // The padding of both rows must be zero.

@@ -18,10 +18,6 @@ struct Tile {
   // The longest vector of any instruction set, and a cache line.
   static constexpr Index kPadding = 16;
 
-  // Kernels that wait for memory move about this many elements at a time: enough to pay for a call, and few enough that
-  // the hardware fetches the next ones meanwhile.
-  static constexpr Index kStreamingElements = 512;
-
   float* data = nullptr;
   Index rows = 0;
   Index cols = 0;
@@ -57,10 +53,6 @@ TEGULA_API void load(const Tile& tile, const MatrixView& source);
 
 // Rounds the tile's top left corner into `destination`, and reads nothing else.
 TEGULA_API void store(const MatrixView& destination, const Tile& tile);
-
-// The same for the given rows and columns of a tensor that is seen as a list of rows.
-TEGULA_API void load_rows(const Tile& tile, const TensorView& source, Range rows, Range cols);
-TEGULA_API void store_rows(const TensorView& destination, Range rows, Range cols, const Tile& tile);
 
 // How a product meets what its destination holds.
 struct Update {

@@ -13,8 +13,9 @@ class TorchExecutor final : public Executor {
 
   int thread_count() const override { return static_cast<int>(torch::stable::get_num_threads()); }
 
-  void run(int threads, FunctionRef<void()> worker) override {
-    torch::stable::parallel_for(0, threads, 1, [worker](Index /*begin*/, Index /*end*/) { worker(); });
+  void run(int threads, FunctionRef<void(int)> worker) override {
+    torch::stable::parallel_for(0, threads, 1,
+                                [worker](Index begin, Index /*end*/) { worker(static_cast<int>(begin)); });
   }
 };
 

@@ -7,7 +7,8 @@
 #include "convolution/causal_conv1d/kernel.h"
 #include "core/executor.h"
 #include "simd/math.h"
-#include "tile/tile.h"
+#include "tile/rows.h"
+#include "tile/stream.h"
 
 namespace tegula::TEGULA_ISA {
 namespace {
@@ -15,7 +16,7 @@ namespace {
 using simd::F32;
 
 // The window and its output stay in the first-level cache.
-constexpr Index kBlockChannels = 256;
+constexpr Index kBlockChannels = 128;
 constexpr Index kBlockTokens = 16;
 
 // [tokens, channels] of one batch entry.
@@ -23,16 +24,17 @@ MatrixView tokens_of(const TensorView& tensor, Index batch, Range channels) {
   return tensor.select(0, batch).matrix().transposed().col_range(channels);
 }
 
-// `taps` holds the W tokens that end with this one.
-void convolve_token(float* out, const Tile& taps, const Tile& weight, const float* bias, const bool* visible,
-                    Activation activation) {
-  for (Index col = 0; col < taps.cols; col += simd::kLanes) {
-    F32 sum = simd::load(bias + col);
+// `taps` holds the W tokens that end with this one. Whole packets keep several activations in flight.
+void convolve_token(float* out, const Tile taps, const Tile weight, const float* bias, const bool* visible, bool silu) {
+  for (Index col = 0; col < taps.cols; col += kPacketLength) {
+    Packet sums = load_packet(bias + col);
     for (Index tap = 0; tap < taps.rows; ++tap) {
-      if (visible == nullptr || visible[tap])
-        sum = simd::fma(simd::load(taps[tap] + col), simd::load(weight[tap] + col), sum);
+      if (visible != nullptr && !visible[tap]) continue;
+      const auto add_tap = [](F32 x, F32 w, F32 sum) { return simd::fma(x, w, sum); };
+      sums = map_packets(add_tap, load_packet(taps[tap] + col), load_packet(weight[tap] + col), sums);
     }
-    simd::store(out + col, simd::activate(activation, sum));
+    if (silu) sums = map_packets([](F32 sum) { return simd::silu(sum); }, sums);
+    store_packet(out + col, sums);
   }
 }
 
@@ -41,12 +43,14 @@ void convolve_block(const CausalConv1dParams& params, Index batch, Range channel
   const Index width = params.weight.sizes[1];
   const Index kept = params.history ? params.history.sizes[2] : width - 1;
   const Index most_tokens = std::min(kBlockTokens, tokens.size());
+  const Index padded = round_up(x.cols, kPacketLength);
+  const MatrixView y = tokens_of(params.out, batch, channels);
 
   Scratch scratch;
-  const Tile weight = Tile::zeros(scratch, width, x.cols);
-  const Tile bias = Tile::zeros(scratch, 1, x.cols);
-  const Tile window = Tile::zeros(scratch, kept + most_tokens, x.cols);
-  const Tile out = Tile::uninitialised(scratch, most_tokens, x.cols);
+  const Tile weight = Tile::zeros(scratch, width, padded);
+  const Tile bias = Tile::zeros(scratch, 1, padded);
+  const Tile window = Tile::zeros(scratch, kept + most_tokens, padded);
+  const Tile out = Tile::uninitialised(scratch, most_tokens, padded);
   bool* visible = params.seq_idx ? scratch.take<bool>(width) : nullptr;
   tile::load(weight, params.weight.matrix().transposed().col_range(channels));
   if (params.bias) tile::load(bias, params.bias.matrix().col_range(channels));
@@ -60,6 +64,10 @@ void convolve_block(const CausalConv1dParams& params, Index batch, Range channel
     const Range block{first, std::min(tokens.end, first + most_tokens)};
     tile::load(window.row_range({kept, window.rows}), x.row_range(block));
     for (Index row = 0; row < block.size(); ++row) {
+      if (const Index later = block.end + row; later < tokens.end) {
+        prefetch_row(x, later);
+        prefetch_row(y, later);
+      }
       if (params.seq_idx) {
         const TensorView numbers = params.seq_idx.select(0, batch);
         const Index own = numbers.integer(first + row);
@@ -72,9 +80,9 @@ void convolve_block(const CausalConv1dParams& params, Index batch, Range channel
         }
       }
       const Tile taps = window.row_range({kept + row + 1 - width, kept + row + 1});
-      convolve_token(out[row], taps, weight, bias.data, visible, params.activation);
+      convolve_token(out[row], taps, weight, bias.data, visible, params.silu);
     }
-    tile::store(tokens_of(params.out, batch, channels).row_range(block), out);
+    tile::store(y.row_range(block), out);
     std::memmove(window.data, window[block.size()], kept * window.stride * sizeof(float));
   }
   if (params.new_history && tokens.end == x.rows) tile::store(tokens_of(params.new_history, batch, channels), window);

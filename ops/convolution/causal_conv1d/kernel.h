@@ -1,6 +1,5 @@
 #pragma once
 
-#include "core/activation.h"
 #include "core/launcher.h"
 #include "core/tensor_view.h"
 
@@ -15,7 +14,7 @@ struct CausalConv1dParams {
   TensorView history;  // [B, C, S] with S >= W - 1; optional, zeros by default
   TensorView out;      // [B, C, T]
   TensorView new_history;  // [B, C, S]; optional. The last S tokens of history and x together. May be `history` itself.
-  Activation activation = Activation::none;
+  bool silu = false;       // the activation
 };
 
 TEGULA_API extern const Kernel<CausalConv1dParams> causal_conv1d;

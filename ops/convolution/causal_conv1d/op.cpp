@@ -18,7 +18,7 @@ CausalConv1dParams filter_params(Call& call, const Tensor& x, const Tensor& weig
   CausalConv1dParams params;
   params.weight = Call::view(weight);
   params.bias = Call::view(bias);
-  params.activation = call.activation(activation, {"silu", "swish"});
+  params.silu = call.activation(activation, {"silu", "swish"}) == Activation::silu;
   return params;
 }
 

@@ -13,7 +13,14 @@ using simd::F32;
 
 MatrixView tokens_of(const TensorView& tensor, Index batch, Index head) {
   if (!tensor) return {};
-  return (tensor.rank == 3 ? tensor.unsqueezed(3) : tensor).select(2, head).select(0, batch).matrix();
+  void* first = static_cast<std::byte*>(tensor.data) +
+                (batch * tensor.strides[0] + head * tensor.strides[2]) * size_of(tensor.dtype);
+  return {first,
+          tensor.dtype,
+          tensor.sizes[1],
+          tensor.rank == 4 ? tensor.sizes[3] : 1,
+          tensor.strides[1],
+          tensor.strides[3]};
 }
 
 float element(const TensorView& vector, Index index) {
@@ -58,7 +65,7 @@ ChunkInputs::ChunkInputs(Scratch& scratch, const Head& head, Index most_tokens)
       value_decay(Tile::zeros(scratch, head.params.gv ? most_tokens : 0, head.width)),
       value_beta(Tile::zeros(scratch, head.params.beta.rank == 4 ? most_tokens : 0, head.width)),
       head_(head),
-      gate_rate_(std::exp(element(head.params.a_log, head.index))),
+      gate_rate_(head.params.a_log ? std::exp(element(head.params.a_log, head.index)) : 0),
       gate_bias_(element(head.params.dt_bias, head.index)) {
   decay.fill(1);
   beta.fill(1);
@@ -118,9 +125,7 @@ void ChunkInputs::load_beta(Range tokens) {
 
 void ChunkInputs::prefetch(Index token) const {
   for (const MatrixView* matrix : {&head_.k, &head_.q, &head_.v, &head_.out, &head_.g, &head_.beta}) {
-    if (matrix->data == nullptr || (matrix->col_stride != 1 && matrix->cols > 1)) continue;
-    const void* row = matrix->at(token, 0);
-    for (Index offset = 0; offset < matrix->cols * size_of(matrix->dtype); offset += 64) simd::prefetch(row, offset);
+    if (matrix->data != nullptr) prefetch_row(*matrix, token);
   }
 }
 

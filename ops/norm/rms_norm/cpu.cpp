@@ -1,47 +1,64 @@
-#include <algorithm>
+// Each row is read twice, the second time from the cache, while the next is on its way.
+
 #include <cmath>
 
 #include "core/executor.h"
 #include "norm/rms_norm/kernel.h"
 #include "simd/math.h"
 #include "tile/rows.h"
-#include "tile/tile.h"
+#include "tile/stream.h"
 
 namespace tegula::TEGULA_ISA {
+namespace {
+
+using simd::F32;
+
+TEGULA_INLINE float sum_of_squares(const RowStream& x, Index length) {
+  Packet sums{};
+  for (Index col = 0; col < length; col += kPacketLength) {
+    sums = map_packets([](F32 value, F32 sum) { return simd::fma(value, value, sum); }, x.load(col), sums);
+  }
+  F32 total{};
+  TEGULA_UNROLL for (const F32& sum : sums) total += sum;
+  return simd::sum(total);
+}
+
+template <bool Gated>
+void normalise_rows(const MatrixView& xs, const MatrixView& gates, const MatrixView& outs, const float* weight,
+                    float eps) {
+  const Index length = xs.cols;
+  for (Index row = 0; row < xs.rows; ++row) {
+    const RowStream x(xs, row);
+    const RowStream gate(gates, row);
+    const RowStream out(outs, row);
+    const RowStream next(xs, std::min(row + 1, xs.rows - 1));
+    const float scale = 1 / std::sqrt(sum_of_squares(x, length) / static_cast<float>(length) + eps);
+    for (Index col = 0; col < length; col += kPacketLength) {
+      next.prefetch(col);
+      Packet result =
+          map_packets([scale](F32 y, F32 w) { return y * scale * w; }, x.load(col), load_packet(weight + col));
+      if constexpr (Gated) result = map_packets([](F32 y, F32 g) { return y * simd::silu(g); }, result, gate.load(col));
+      out.store(col, result);
+    }
+  }
+}
+
+}  // namespace
 
 void rms_norm(const RmsNormParams& params) {
-  using simd::F32;
   const Index length = params.x.row_length();
   if (length == 0) return;
-  const Range cols{0, length};
-  const Index rows_at_once = ceil_div(Tile::kStreamingElements, length);
-
-  parallel_ranges(params.x.row_count(), kElementsWorthATask / length, [&](Range task) {
+  parallel_ranges(params.x.row_count(), kElementsWorthATask / length, [&](Range rows) {
     Scratch scratch;
-    const Index height = std::min(rows_at_once, task.size());
-    const Tile x = Tile::zeros(scratch, height, length);
-    const Tile gate = Tile::zeros(scratch, params.gate ? height : 0, length);
-    const Tile out = Tile::uninitialised(scratch, height, length);
-    const Tile weight = Tile::zeros(scratch, 1, length);
+    const Tile weight = Tile::zeros(scratch, 1, round_up(length, kPacketLength));
     if (params.weight) tile::load(weight, params.weight.matrix());
     const float offset = params.weight ? params.weight_offset : 1.0f;
     map_row(weight.data, length, [offset](F32 w) { return w + offset; }, weight.data);
 
-    for (Index first = task.begin; first < task.end; first += height) {
-      const Range rows{first, std::min(task.end, first + height)};
-      tile::load_rows(x, params.x, rows, cols);
-      if (params.gate) tile::load_rows(gate, params.gate, rows, cols);
-      for (Index row = 0; row < rows.size(); ++row) {
-        const float scale = 1 / std::sqrt(dot_rows(x[row], x[row], length) / static_cast<float>(length) + params.eps);
-        if (params.gate) {
-          const auto gated = [scale](F32 value, F32 w, F32 g) { return value * scale * w * simd::silu(g); };
-          map_row(out[row], length, gated, x[row], weight.data, gate[row]);
-        } else {
-          map_row(out[row], length, [scale](F32 value, F32 w) { return value * scale * w; }, x[row], weight.data);
-        }
-      }
-      tile::store_rows(params.out, rows, cols, out);
-    }
+    const auto normalise = [&](const MatrixView& x, const MatrixView& gate, const MatrixView& out) {
+      (params.gate ? normalise_rows<true> : normalise_rows<false>)(x, gate, out, weight.data, params.eps);
+    };
+    for_each_row_run(rows, normalise, params.x, params.gate ? params.gate : params.x, params.out);
   });
 }
 
