@@ -1,6 +1,6 @@
 """The linear layer."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -8,11 +8,13 @@ from torch.nn import functional as F
 
 from tegula import _native
 from tegula._activation import activate
-from tegula._operator import native, plain_pytorch, refuse
+from tegula._operator import native, needs_gradients, plain_pytorch, refuse
 from tegula._packed_weight import PackedWeight, from_panels
 
 # Up to here a product waits for memory, and a matrix unit gains nothing.
 _MEMORY_BOUND_ROWS = 4
+# Up to here casting a weight takes longer than multiplying by it.
+_ROWS_NOT_WORTH_A_CAST = 8
 
 
 def _plain_linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None) -> Tensor:
@@ -43,6 +45,13 @@ def _autocast(argument: Any) -> Any:
     return argument
 
 
+def _needs_cast(x: Tensor, weight: Tensor | PackedWeight) -> bool:
+    """PyTorch casts a weight once for a whole autocast region. We would do so at every call."""
+    if not isinstance(x, Tensor) or not isinstance(weight, (Tensor, PackedWeight)) or weight.dtype == x.dtype:
+        return False
+    return not x.is_cpu or needs_gradients(x, weight) or x.shape[:-1].numel() > _ROWS_NOT_WORTH_A_CAST
+
+
 def _suits_matrix_unit(x: Tensor, weight: Tensor) -> bool:
     return (
         isinstance(x, Tensor)
@@ -59,21 +68,22 @@ def linear(
     """Returns activation(x @ weight.T + bias) for x [..., K], weight [N, K] and bias [N], in x's type.
 
     activation is None, "relu", "silu", "gelu" or "gelu_tanh". The weight may have any strides, or come from
-    `pack_weight`. Under autocast the arguments are cast as for `torch.nn.functional.linear`.
+    `pack_weight`. Under autocast the arguments are cast as for `torch.nn.functional.linear`, except that up to 8 rows
+    are multiplied by the weight as it is, which is both faster and more exact.
     """
-    autocast = torch._C._is_any_autocast_enabled()
-    if autocast:
+    cast_weight = False
+    if torch._C._is_any_autocast_enabled():
         x, bias = _autocast(x), _autocast(bias)
+        cast_weight = _needs_cast(x, weight)
 
     if isinstance(weight, PackedWeight):
         if len(weight._shape) != 2:
             refuse("linear", "weight", "[N, K]", list(weight._shape))
-        if weight._in_panels and not (autocast and weight.dtype != x.dtype):
+        if weight._in_panels and not cast_weight:
             return _linear_packed(x, weight._data, weight._shape[0], weight._shape[1], bias, activation)
         weight = from_panels(weight._data, *weight._shape) if weight._in_panels else weight._data
-    if autocast:
-        weight = _autocast(weight)
-        assert not isinstance(weight, PackedWeight)
+    if cast_weight:
+        weight = cast(Tensor, _autocast(weight))
 
     if _suits_matrix_unit(x, weight):
         if torch.compiler.is_compiling():

@@ -47,10 +47,14 @@ def plain_pytorch() -> Iterator[None]:
         _routing.force_plain = previous
 
 
+def _under_transform() -> bool:
+    """Forward mode and torch.func hide their derivatives from requires_grad."""
+    return forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
+
+
 def needs_gradients(*arguments: object) -> bool:
     """Whether autograd may have to see through a call with these arguments."""
-    # Forward mode and torch.func hide their derivatives from requires_grad.
-    if forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
+    if _under_transform():
         return True
     if torch.is_grad_enabled():
         for argument in arguments:
@@ -63,11 +67,22 @@ def refuse(operator: str, argument: str, requirement: str, got: object) -> NoRet
     raise ValueError(f"tegula.{operator}: {argument} must be {requirement}, got {got}")
 
 
-def _other_device(arguments: tuple[object, ...]) -> torch.device | None:
+def _obstacle(arguments: tuple[Any, ...]) -> str | None:
+    """What keeps a call from the CPU kernel: "gradients", or the type of another device. Every call pays for this."""
+    if _under_transform():
+        return "gradients"
+    recording, device = torch.is_grad_enabled(), None
     for argument in arguments:
-        if isinstance(argument, Tensor) and not argument.is_cpu:
-            return argument.device
-    return None
+        if argument is not None and isinstance(argument, Tensor):
+            if recording and argument.requires_grad:
+                return "gradients"
+            if not argument.is_cpu:
+                device = argument.device.type
+    return device
+
+
+def _public(name: str) -> str:
+    return name.removesuffix("_packed")
 
 
 def _fake_from(plain: Callable[..., Any]) -> Callable[..., Any]:
@@ -98,15 +113,14 @@ def _check(name: str, plain: Callable[..., Any], args: tuple[Any, ...], kwargs: 
         getattr(torch.ops.tegula, f"check_{name}").default(*args, **kwargs)
     except RuntimeError as error:
         _raise_if_refusal(error)
-        public_name = name.removesuffix("_packed")
         try:
             inspect.signature(plain).bind(*args, **kwargs)
         except TypeError as mismatch:
-            raise TypeError(f"tegula.{public_name}: {mismatch}") from None
+            raise TypeError(f"tegula.{_public(name)}: {mismatch}") from None
         found = re.search(r"type '(.+?)' for argument '(\w+)' but instead found type '(.+?)'", str(error))
         if found is None:
             raise
-        raise TypeError(f"tegula.{public_name}: {found[2]} must be of type {found[1]}, got {found[3]}") from None
+        raise TypeError(f"tegula.{_public(name)}: {found[2]} must be of type {found[1]}, got {found[3]}") from None
 
 
 def _raise_if_refusal(error: RuntimeError) -> None:
@@ -129,21 +143,18 @@ def native(name: str, *, fake: Callable[..., Any] | None = None) -> Callable[[Fu
 
         @functools.wraps(plain)
         def call(*args: Any, **kwargs: Any) -> Any:
-            arguments = (*args, *kwargs.values())
-            device, gradients = _other_device(arguments), needs_gradients(*arguments)
+            obstacle = _obstacle((*args, *kwargs.values()) if kwargs else args)
             compiling = torch.compiler.is_compiling()
             forced = not compiling and _routing.force_plain
 
-            if device is not None or gradients or forced:
+            if obstacle or forced:
                 if not compiling and not torch._C._are_functorch_transforms_active():
                     _check(name, plain, args, kwargs)
                 if forced:
                     return plain(*args, **kwargs)
-                if gradients:
-                    warn_once("gradients", f"tegula.{name} needs gradients, so it runs as plain PyTorch")
-                    return plain(*args, **kwargs)
-                if device is not None and device.type != "meta":
-                    warn_once(device.type, f"tegula.{name} has no {device.type} kernel, so it runs as plain PyTorch")
+                if obstacle and obstacle != "meta":
+                    lack = "needs gradients" if obstacle == "gradients" else f"has no {obstacle} kernel"
+                    warn_once(obstacle, f"tegula.{_public(name)} {lack}, so it runs as plain PyTorch")
                     return plain(*args, **kwargs)
 
             if compiling:
@@ -161,7 +172,7 @@ def native(name: str, *, fake: Callable[..., Any] | None = None) -> Callable[[Fu
             return result
 
         # torch.compile counts recompilations by code object, so operators must not share one.
-        call.__code__ = call.__code__.replace(co_name=name)
+        call.__code__ = call.__code__.replace(co_name=name)  # type: ignore[attr-defined]
         return cast(Function, call)
 
     return decorate
