@@ -21,6 +21,7 @@ endif()
 
 # Only simd::fma fuses, so the error bounds do not depend on the compiler. No kernel reads errno.
 add_compile_options(-Wall -Wextra -ffp-contract=off -fno-math-errno "-ffile-prefix-map=${PROJECT_SOURCE_DIR}/=")
+string(APPEND CMAKE_SHARED_LINKER_FLAGS " \"-Wl,--version-script=${CMAKE_CURRENT_LIST_DIR}/exports.map\"")
 if(TEGULA_WERROR)
   add_compile_options(-Werror)
 endif()
