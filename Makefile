@@ -43,8 +43,7 @@ lint-python: .venv/lint.group
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
-# clang-tidy checks a source once for each instruction set that it is built for. The last two lines add what only
-# the emulated builds compile.
+# The last two lines check what only the emulated builds compile.
 lint-cpp: .venv/lint.group configure-lint configure-aarch64 configure-simde
 	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	@printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -n 1 -P $(JOBS) $(BIN)/clang-tidy --quiet -p build/lint
@@ -62,7 +61,8 @@ options_aarch64 := $(options_tests) --toolchain cmake/aarch64.cmake
 options_lint := -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python"
 
 configure-%: .venv/build.group
-	$(BIN)/cmake -B build/$* -G Ninja --log-level=WARNING -DTEGULA_TESTS=ON -DTEGULA_WERROR=$(WERROR) $(options_$*)
+	$(BIN)/cmake -B build/$* -G Ninja --log-level=WARNING -Wno-deprecated \
+	  -DTEGULA_TESTS=ON -DTEGULA_WERROR=$(WERROR) $(options_$*)
 
 kernels-%: configure-%
 	$(BIN)/cmake --build build/$* --parallel $(JOBS)

@@ -101,7 +101,7 @@ TEGULA_INLINE F32 softplus(F32 x) {
   return max(F32{}, x) + (log(rounded) + (small - (rounded - 1.0f)) / rounded);
 }
 
-// The next three are x times a probability, so -infinity gives NaN, as in PyTorch. Their error is within 4 ulp of x.
+// The next three are x times a probability, so -infinity gives NaN, as in PyTorch. Their error is within 5 ulp of x.
 TEGULA_INLINE F32 silu(F32 x) { return x / detail::one_plus_exp(-x); }
 
 TEGULA_INLINE F32 gelu(F32 x) {
