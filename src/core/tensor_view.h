@@ -90,6 +90,12 @@ struct TensorView {
     return {data, dtype, sizes[0], sizes[1], strides[0], strides[1]};
   }
 
+  // For rank 4: the matrix at these indices along the first two dimensions.
+  MatrixView matrix_at(Index first, Index second) const {
+    void* start = static_cast<std::byte*>(data) + (first * strides[0] + second * strides[1]) * size_of(dtype);
+    return {start, dtype, sizes[2], sizes[3], strides[2], strides[3]};
+  }
+
   // Row-wise operators see a tensor as a list of rows along its last dimension.
   Index row_length() const { return sizes[rank - 1]; }
   Index row_count() const {

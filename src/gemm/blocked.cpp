@@ -244,7 +244,10 @@ void run_transposed(const Problem& problem) {
 constinit const gemm::Instance blocked_transposed = {
     "blocked_transposed",
     [](const Problem& problem) -> const char* { return problem.b_is_packed ? "b is packed" : nullptr; },
-    [](const Problem& problem) { return problem.b.row_stride == 1 && problem.c.rows < problem.c.cols; },
+    [](const Problem& problem) {
+      // With more rows, transposing c costs more than packing b.
+      return problem.b.row_stride == 1 && problem.c.rows <= std::min(kMostBlockCols, problem.c.cols);
+    },
     run_transposed,
 };
 

@@ -59,11 +59,6 @@ void add_scaled_rows(const Tile sums, const Tile a, const MatrixView b, Index k,
   }
 }
 
-template <int Half>
-constexpr int alternating(int lane) {
-  return lane / 2 + Half * kLanes / 2 + lane % 2 * kLanes;
-}
-
 template <class Format>
 void multiply_rows(const Tile& sums, const Tile& a, const MatrixView& b) {
   const Index spacing = b.rows / kStreams;
@@ -71,7 +66,7 @@ void multiply_rows(const Tile& sums, const Tile& a, const MatrixView& b) {
   for (Index k = kStreams * spacing; k < b.rows; ++k) add_scaled_rows<Format, 1>(sums, a, b, k, 0);
   // Decoding in two parts has left the even columns before the odd ones.
   for (Index row = 0; row < sums.rows && Format::kParts == 2; ++row)
-    reorder_pairs<alternating<0>, alternating<1>>(sums[row], sums.cols);
+    reorder_pairs<simd::zipped<0>, simd::zipped<1>>(sums[row], sums.cols);
 }
 
 // The sums of a block of columns stay in the first-level cache. Threads that are left over split the depth rather than

@@ -54,11 +54,6 @@ void dot_kernel(const Tile sums, const Tile a, Columns columns, Index bytes) {
   }
 }
 
-template <int Part>
-constexpr int every_other(int lane) {
-  return 2 * lane + Part;
-}
-
 template <class Format>
 Tile arrange_rows(Scratch& scratch, const MatrixView& a) {
   if constexpr (Format::kRun > Format::kParts) {
@@ -69,7 +64,7 @@ Tile arrange_rows(Scratch& scratch, const MatrixView& a) {
   const Tile rows = Tile::zeros(scratch, a.rows, round_up(a.cols, Index{Format::kParts} * kLanes));
   load_tile(rows, a);
   for (Index row = 0; row < rows.rows && Format::kParts == 2; ++row)
-    reorder_pairs<every_other<0>, every_other<1>>(rows[row], rows.cols);
+    reorder_pairs<simd::unzipped<0>, simd::unzipped<1>>(rows[row], rows.cols);
   return rows;
 }
 
@@ -81,7 +76,12 @@ void run_dot_as(const Problem& problem) {
 
   const MatrixView& b = problem.b;
   const Index bytes = b.rows * size_of(b.dtype);
-  parallel_ranges(b.cols, std::max<Index>(kBytesWorthATask / bytes, kStreams), [&](Range task) {
+  // Short tasks, so that no thread waits long for the last one.
+  constexpr Index kTaskBytes = Index{256} << 10;
+  const Index threads = std::clamp<Index>(b.cols * bytes / kBytesWorthATask, 1, thread_count());
+  const Index tasks = round_up(ceil_div(b.cols, std::max<Index>(kTaskBytes / bytes, 8 * kStreams)), threads);
+  parallel_for(tasks, [&](Index number) {
+    const Range task = share(b.cols, tasks, number, kStreams);
     Scratch scratch;
     const Tile a = arrange_rows<Format>(scratch, problem.a);
     const Tile sums = Tile::zeros(scratch, a.rows, kStreams * kDotBlock);

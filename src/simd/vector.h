@@ -81,6 +81,16 @@ TEGULA_INLINE F32 shuffle(F32 a, F32 b) {
   }(std::make_integer_sequence<int, kLanes>{});
 }
 
+// For `shuffle`: the even or the odd lanes of a and b; and the inverse, their lower or upper halves in alternation.
+template <int Parity>
+constexpr int unzipped(int lane) {
+  return 2 * lane + Parity;
+}
+template <int Half>
+constexpr int zipped(int lane) {
+  return lane / 2 + Half * kLanes / 2 + lane % 2 * kLanes;
+}
+
 namespace detail {
 
 template <int Distance>

@@ -47,6 +47,10 @@ struct Rows {
   explicit Rows(const MatrixView& view)
       : data(static_cast<Element*>(view.data)), row_stride(view.row_stride), col_stride(view.col_stride) {}
 
+  TEGULA_INLINE void prefetch(Index row, Index col) const {
+    simd::prefetch(data, (row * row_stride + col) * Index{sizeof(Element)});
+  }
+
   TEGULA_INLINE F32 read(Index row, Index col, Index count) const {
     const Element* first = data + row * row_stride + col * (Strided ? col_stride : 1);
     if constexpr (Strided) {
@@ -101,6 +105,8 @@ void copy_transposed(To to, From from, Index rows, Index cols) {
       const Index height = std::min<Index>(kLanes, rows - row);
       const Index width = std::min<Index>(kLanes, cols - col);
       if (height == kLanes && width == kLanes) {
+        // The hardware's prefetcher does not follow this many short rows at once.
+        for (Index line = 0; line < kLanes && row + kLanes < rows; ++line) from.prefetch(row + kLanes + line, col);
         transpose_square(to, from, row, col, kLanes, kLanes);
       } else {
         transpose_square(to, from, row, col, height, width);
@@ -109,11 +115,51 @@ void copy_transposed(To to, From from, Index rows, Index cols) {
   }
 }
 
-enum class Order : std::uint8_t { by_row, by_column, scattered };
+// A convolution's weight and state are dense rows of four. Two rounds of shuffles sort those into four long rows, or
+// back, where a square would be mostly padding.
+constexpr Index kQuad = 4;
+
+template <auto First, auto Second>
+TEGULA_INLINE std::array<F32, 2> shuffle_both(F32 a, F32 b) {
+  return {simd::shuffle<First>(a, b), simd::shuffle<Second>(a, b)};
+}
+
+template <class To, class From>
+void unzip_quads(To to, From from, Index count) {
+  constexpr auto unzip = shuffle_both<simd::unzipped<0>, simd::unzipped<1>>;
+  for (Index first = 0; first < count; first += kLanes) {
+    const auto read = [&](Index vector) { return from.read(first, vector * kLanes, kLanes); };
+    const auto low = unzip(read(0), read(1));
+    const auto high = unzip(read(2), read(3));
+    TEGULA_UNROLL for (Index parity = 0; parity < 2; ++parity) {
+      const auto rows = unzip(low[parity], high[parity]);
+      to.write(parity, first, kLanes, rows[0]);
+      to.write(parity + 2, first, kLanes, rows[1]);
+    }
+  }
+}
+
+template <class To, class From>
+void zip_quads(To to, From from, Index count) {
+  constexpr auto zip = shuffle_both<simd::zipped<0>, simd::zipped<1>>;
+  for (Index first = 0; first < count; first += kLanes) {
+    const auto read = [&](Index row) { return from.read(row, first, kLanes); };
+    const auto even = zip(read(0), read(2));
+    const auto odd = zip(read(1), read(3));
+    TEGULA_UNROLL for (Index half = 0; half < 2; ++half) {
+      const auto quads = zip(even[half], odd[half]);
+      to.write(first, 2 * half * kLanes, kLanes, quads[0]);
+      to.write(first, (2 * half + 1) * kLanes, kLanes, quads[1]);
+    }
+  }
+}
+
+enum class Order : std::uint8_t { by_row, by_column, by_quad, scattered };
 
 Order order_of(const MatrixView& view) {
   if (view.col_stride == 1 || view.cols == 1) return Order::by_row;
-  return view.row_stride == 1 && view.rows > 1 ? Order::by_column : Order::scattered;
+  if (view.row_stride != 1 || view.rows == 1) return Order::scattered;
+  return view.rows == kQuad && view.col_stride == kQuad && view.cols % kLanes == 0 ? Order::by_quad : Order::by_column;
 }
 
 template <class Function>
@@ -133,6 +179,7 @@ void load_tile(const Tile& tile, const MatrixView& source) {
     switch (order_of(source)) {
       case Order::by_row: return copy(to, Rows<Type>(source), source.rows, source.cols);
       case Order::by_column: return copy_transposed(to, Rows<Type>(source.transposed()), source.cols, source.rows);
+      case Order::by_quad: return unzip_quads(to, Rows<Type>(source.transposed()), source.cols);
       case Order::scattered: return copy(to, Rows<Type, true>(source), source.rows, source.cols);
     }
   });
@@ -146,6 +193,7 @@ void store_tile(const MatrixView& destination, const Tile& tile) {
     switch (order_of(destination)) {
       case Order::by_row: return copy(Rows<Type>(destination), from, rows, cols);
       case Order::by_column: return copy_transposed(Rows<Type>(destination.transposed()), from, rows, cols);
+      case Order::by_quad: return zip_quads(Rows<Type>(destination.transposed()), from, cols);
       case Order::scattered: return copy(Rows<Type, true>(destination), from, rows, cols);
     }
   });

@@ -30,6 +30,7 @@ struct Tile {
 
   // The padding is zero too, and `load` leaves it so.
   static Tile zeros(Scratch& scratch, Index rows, Index cols) {
+    if (rows == 0) return {nullptr, 0, cols, 0};
     const Tile tile = uninitialised(scratch, rows, cols);
     std::memset(tile.data, 0, rows * tile.stride * sizeof(float));
     return tile;

@@ -16,7 +16,7 @@ namespace {
 using simd::F32;
 
 // The window and its output stay in the first-level cache.
-constexpr Index kBlockChannels = 128;
+constexpr Index kBlockElements = 2048;
 constexpr Index kBlockTokens = 16;
 
 // [tokens, channels] of one batch entry.
@@ -94,7 +94,8 @@ void causal_conv1d(const CausalConv1dParams& params) {
   const Index channels = params.x.sizes[1];
   const Index tokens = params.x.sizes[2];
   const Index width = params.weight.sizes[1];
-  const Index blocks = ceil_div(channels, kBlockChannels);
+  const Index block_channels = kBlockElements / (tokens > 4 ? kBlockTokens : 4);
+  const Index blocks = ceil_div(channels, block_channels);
   const Index strips = params.x.sizes[0] * blocks;
   if (strips == 0) return;
 
@@ -104,11 +105,11 @@ void causal_conv1d(const CausalConv1dParams& params) {
   const Index most_pieces = in_place ? 1 : std::max<Index>(tokens / shortest, 1);
   const Index pieces = std::min(most_pieces, ceil_div(Index{4} * thread_count(), strips));
 
-  const Index elements = std::min(channels, kBlockChannels) * (tokens / pieces + 2 * width);
+  const Index elements = std::min(channels, block_channels) * (tokens / pieces + 2 * width);
   parallel_ranges(strips * pieces, kElementsWorthATask / elements, [&](Range tasks) {
     for (Index task = tasks.begin; task < tasks.end; ++task) {
-      const Index first = task % blocks * kBlockChannels;
-      convolve_block(params, task % strips / blocks, {first, std::min(channels, first + kBlockChannels)},
+      const Index first = task % blocks * block_channels;
+      convolve_block(params, task % strips / blocks, {first, std::min(channels, first + block_channels)},
                      share(tokens, pieces, task / strips));
     }
   });

@@ -85,7 +85,7 @@ class Launch {
   }
 
   static MatrixView state_of(const TensorView& states, const Segment& segment, Index head, Range cols) {
-    return states ? states.select(0, segment.sequence).select(0, head).matrix().col_range(cols) : MatrixView{};
+    return states ? states.matrix_at(segment.sequence, head).col_range(cols) : MatrixView{};
   }
 
   MatrixView incoming(const Segment& segment, Index head, Range cols) const {

@@ -14,11 +14,11 @@ using simd::kLanes;
 
 struct Token {
   const float* key;
-  const float* query;
-  const float* value;
+  const float* decayed_key;
+  const float* decayed_query;
   const float* row_decay;
-  const float* col_decay;  // may be null
-  const float* col_beta;   // may be null
+  const float* value;
+  const float* col_beta;  // may be null
   float beta;
   float overlap;  // k . q
   float* out;
@@ -29,8 +29,8 @@ void step_columns(const Token token, const Tile previous, const Tile state, Inde
   std::array<F32, Vectors> update{};
   std::array<F32, Vectors> read{};
   for (Index row = 0; row < state.rows; ++row) {
-    const F32 key = simd::broadcast(token.key[row] * token.row_decay[row]);
-    const F32 query = simd::broadcast(token.query[row] * token.row_decay[row]);
+    const F32 key = simd::broadcast(token.decayed_key[row]);
+    const F32 query = simd::broadcast(token.decayed_query[row]);
     TEGULA_UNROLL for (Index vector = 0; vector < Vectors; ++vector) {
       const F32 old = simd::load(previous[row] + col + vector * kLanes);
       update[vector] = simd::fma(key, old, update[vector]);
@@ -38,23 +38,24 @@ void step_columns(const Token token, const Tile previous, const Tile state, Inde
     }
   }
 
-  std::array<F32, Vectors> keep;
   TEGULA_UNROLL for (Index vector = 0; vector < Vectors; ++vector) {
     const Index first = col + vector * kLanes;
-    keep[vector] = token.col_decay != nullptr ? simd::load(token.col_decay + first) : simd::broadcast(1);
     const F32 beta = token.col_beta != nullptr ? simd::load(token.col_beta + first) : simd::broadcast(token.beta);
-    update[vector] = (simd::load(token.value + first) - update[vector] * keep[vector]) * beta;
-    simd::store(token.out + first, simd::fma(read[vector], keep[vector], update[vector] * token.overlap));
+    update[vector] = (simd::load(token.value + first) - update[vector]) * beta;
+    simd::store(token.out + first, simd::fma(simd::broadcast(token.overlap), update[vector], read[vector]));
   }
 
-  // Backwards, since the last rows are still in the first-level cache.
-  for (Index row = state.rows - 1; row >= 0; --row) {
+  for (Index row = 0; row < state.rows; ++row) {
     const F32 key = simd::broadcast(token.key[row]);
     const F32 decay = simd::broadcast(token.row_decay[row]);
+    // All loads come first: two states often lie at nearly the same place in their pages, and a load would then wait
+    // for the unrelated store before it.
+    std::array<F32, Vectors> next;
     TEGULA_UNROLL for (Index vector = 0; vector < Vectors; ++vector) {
-      const F32 old = simd::load(previous[row] + col + vector * kLanes);
-      simd::store(state[row] + col + vector * kLanes, simd::fma(key, update[vector], old * (keep[vector] * decay)));
+      next[vector] = simd::fma(key, update[vector], simd::load(previous[row] + col + vector * kLanes) * decay);
     }
+    TEGULA_UNROLL for (Index vector = 0; vector < Vectors; ++vector)
+        simd::store(state[row] + col + vector * kLanes, next[vector]);
   }
 }
 
@@ -73,7 +74,9 @@ void advance_by_tokens(const Head& head, Range tokens, const Tile& start, const 
   Scratch scratch;
   ChunkInputs inputs(scratch, head, std::min(kChunk, tokens.size()));
   const Tile out = Tile::uninitialised(scratch, inputs.values.rows, state.cols);
-  float* row_decay = Tile::uninitialised(scratch, 1, key_dim).data;
+  const Tile decayed = Tile::uninitialised(scratch, 3, key_dim);
+  float* row_decay = decayed[2];
+  const auto times = [](F32 a, F32 b) { return a * b; };
 
   for (Index first = tokens.begin; first < tokens.end; first += kChunk) {
     const Range chunk{first, std::min(tokens.end, first + kChunk)};
@@ -82,20 +85,29 @@ void advance_by_tokens(const Head& head, Range tokens, const Tile& start, const 
       if (inputs.key_decay.rows > 0) {
         scale_row(row_decay, key_dim, inputs.key_decay[index], inputs.decay[index]);
       } else {
-        std::fill_n(row_decay, key_dim, inputs.decay[index]);
+        map_row(row_decay, key_dim, [decay = inputs.decay[index]] { return simd::broadcast(decay); });
       }
       const float* key = inputs.keys()[index];
       const float* query = inputs.queries()[index];
+      map_row(decayed[0], key_dim, times, key, row_decay);
+      map_row(decayed[1], key_dim, times, query, row_decay);
+
+      Tile previous = first + index == tokens.begin ? start : state;
+      if (inputs.value_decay.rows > 0) {
+        for (Index row = 0; row < key_dim; ++row)
+          map_row(state[row], state.cols, times, previous[row], inputs.value_decay[index]);
+        previous = state;
+      }
       const Token token{.key = key,
-                        .query = query,
-                        .value = inputs.values[index],
+                        .decayed_key = decayed[0],
+                        .decayed_query = decayed[1],
                         .row_decay = row_decay,
-                        .col_decay = inputs.value_decay.rows > 0 ? inputs.value_decay[index] : nullptr,
+                        .value = inputs.values[index],
                         .col_beta = inputs.value_beta.rows > 0 ? inputs.value_beta[index] : nullptr,
                         .beta = inputs.beta[index],
                         .overlap = dot_rows(key, query, key_dim),
                         .out = out[index]};
-      step(token, first + index == tokens.begin ? start : state, state);
+      step(token, previous, state);
     }
     if (head.wants_out) tile::store(head.out.row_range(chunk), out);
   }

@@ -23,7 +23,7 @@ struct DeltaRuleParams {
   TensorView cu_seqlens;     // [N + 1] from 0 to T, with B = 1; optional, or else N = B
 
   TensorView out;          // [B, T, HV, V]
-  TensorView final_state;  // [N, HV, K, V]; optional
+  TensorView final_state;  // [N, HV, K, V]; optional. For single tokens it may be initial_state itself.
 
   float scale = 1;
   bool normalise = false;        // divides q and k by sqrt(sum of squares + 1e-6)
