@@ -12,7 +12,7 @@ from tegula._operator import native, needs_gradients, plain_pytorch, refuse
 from tegula._packed_weight import PackedWeight, from_panels
 
 # Up to here a product waits for memory, and a matrix unit gains nothing.
-_MEMORY_BOUND_ROWS = 4
+MEMORY_BOUND_ROWS = 4
 # Up to here casting a weight takes longer than multiplying by it.
 _ROWS_NOT_WORTH_A_CAST = 8
 
@@ -58,7 +58,7 @@ def _suits_matrix_unit(x: Tensor, weight: Tensor) -> bool:
         and _native.has_matrix_unit(x.dtype)
         and isinstance(weight, Tensor)
         and weight.dtype == x.dtype
-        and x.shape[:-1].numel() > _MEMORY_BOUND_ROWS
+        and x.shape[:-1].numel() > MEMORY_BOUND_ROWS
     )
 
 

@@ -42,7 +42,7 @@ def test_a_cache_passes_between_plain_and_accelerated_models(first):
 
 
 def test_the_next_token_takes_the_one_token_kernels():
-    _, fast = pair()
+    _, fast = pair("qwen3_next")
     cache = fast(prompt()).past_key_values
     called = operators_called(lambda: fast(prompt()[:, :1], past_key_values=cache))
     assert called["causal_conv1d_update"] == called["fused_recurrent_gated_delta_rule"] == 2

@@ -1,4 +1,4 @@
-"""The gated-delta layers of Qwen3.5 and Qwen3-Next. The projections and the norm are still called as modules."""
+"""The gated-delta layers of Qwen3.5 and Qwen3-Next. A child with a hook or an adapter is always called as a module."""
 
 import logging
 import sys
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 import tegula
 from tegula.transformers import trial
 from tegula.transformers.caches import caches_for, last_inputs
+from tegula.transformers.decode_step import bare_weights, gated_delta_step
 from tegula.transformers.replacement import (
     UNFIT_WEIGHTS,
     Replacement,
@@ -20,6 +21,7 @@ from tegula.transformers.replacement import (
 )
 
 KNOWN_ARGUMENTS = {"hidden_states", "cache", "cache_params", "cache_position", "attention_mask", "kwargs"}
+PROJECTIONS = ("in_proj_qkv", "in_proj_z", "in_proj_b", "in_proj_a")
 
 # Some releases call these packages' GPU kernels whatever the device, once they are installed.
 GPU_PACKAGES = ("fla", "causal_conv1d")
@@ -65,7 +67,17 @@ class GatedDelta(Replacement):
                 return None
             seq_idx = torch.bucketize(torch.arange(tokens), cu_seqlens[1:], out_int32=True, right=True)[None]
 
-        qkv, gate, beta, decay = project(module, self.mask_padding(x, kwargs.get("attention_mask")))
+        x = self.mask_padding(x, kwargs.get("attention_mask"))
+        weights = bare_weights(x, module, PROJECTIONS) if tokens == 1 and depth is None else None
+        if weights and past_inputs is not None and state is not None:
+            conv, own = module._modules["conv1d"]._parameters, module._parameters
+            arguments = (*weights, conv["weight"], conv.get("bias"), own["A_log"], own["dt_bias"], past_inputs, state)
+            out, gate = gated_delta_step(x, *arguments)
+            self.caches.count_token(cache, module.layer_idx)
+            self.caches.write_state(cache, module.layer_idx, state)  # Copies nothing, but the cache may take note.
+            return finish(module, out, gate, batch, tokens)
+
+        qkv, gate, beta, decay = project(module, x)
         mixed = self.convolve(module, qkv.mT, cache, past_inputs, seq_idx, recording=depth is not None)
         q, k, v = mixed.mT.split_with_sizes((module.key_dim, module.key_dim, module.value_dim), -1)
         key_shape = (batch, tokens, module.num_k_heads, module.head_k_dim)
@@ -77,11 +89,7 @@ class GatedDelta(Replacement):
             out, states = delta_rule(module, inputs, state, cache is not None, cu_seqlens)
         if cache is not None:
             self.caches.write_state(cache, module.layer_idx, states)
-
-        children = module._modules
-        normed = children["norm"](out.reshape(-1, module.head_v_dim), gate.reshape(-1, module.head_v_dim))
-        result: Tensor = children["out_proj"](normed.reshape(batch, tokens, module.value_dim))
-        return result
+        return finish(module, out.reshape(-1, module.head_v_dim), gate.reshape(-1, module.head_v_dim), batch, tokens)
 
     def convolve(
         self, module: Any, x: Tensor, cache: Any, past: Tensor | None, seq_idx: Tensor | None, *, recording: bool
@@ -147,6 +155,12 @@ def project(module: Any, x: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         children["in_proj_qkvz"](x), children["in_proj_ba"](x)
     )
     return torch.cat([q.flatten(2), k.flatten(2), v.flatten(2)], -1), gate, beta, decay
+
+
+def finish(module: Any, out: Tensor, gate: Tensor, batch: int, tokens: int) -> Tensor:
+    children = module._modules
+    result: Tensor = children["out_proj"](children["norm"](out, gate).reshape(batch, tokens, module.value_dim))
+    return result
 
 
 def delta_rule(

@@ -1,4 +1,4 @@
-"""Gated MLPs. The projections are still called as modules, so their hooks and adapters keep working."""
+"""Gated MLPs. A projection with a hook or an adapter is always called as a module."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 import tegula
 from tegula.transformers import trial
+from tegula.transformers.decode_step import bare_weights, gated_mlp_step
 from tegula.transformers.replacement import Replacement, fits, is_llama_or_qwen, is_watched
 
 SILU_CLASSES = ("torch.nn.modules.activation.SiLU", "transformers.activations.SiLUActivation")
@@ -36,6 +37,8 @@ class GatedMlp(Replacement):
         return trial.compare(lambda: (self.run(twin, x), self.own_forward(twin, x)))
 
     def run(self, module: Any, x: Tensor, /) -> Tensor:
+        if weights := bare_weights(x, module, ("gate_proj", "up_proj", "down_proj")):
+            return gated_mlp_step(x, *weights)
         children = module._modules
         gate, up = children["gate_proj"](x), children["up_proj"](x)
         if fits(gate) and fits(up) and gate.dtype is up.dtype and gate.shape == up.shape:

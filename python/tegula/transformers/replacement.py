@@ -5,6 +5,7 @@ An accelerated module gains two instance attributes: `forward`, which is `dispat
 `functools.partial` because deepcopy and pickle rebind one to the new module, and Dynamo traces through it.
 """
 
+import functools
 import inspect
 import re
 from abc import abstractmethod
@@ -110,8 +111,18 @@ def has_instance_forward(module: nn.Module) -> bool:
     return forward is not None and getattr(forward, "__func__", None) is not type(module).forward
 
 
+def runs_dispatch(module: nn.Module) -> bool:
+    """Whether the forward is still ours, and has not been wrapped since."""
+    forward = module.__dict__.get("forward")
+    return isinstance(forward, functools.partial) and forward.func is dispatch
+
+
 def is_watched(module: nn.Module) -> bool:
     """Whether anyone would notice if this module were no longer called."""
+    return has_hooks(module) or has_instance_forward(module)
+
+
+def has_hooks(module: nn.Module) -> bool:
     return bool(
         module._forward_hooks
         or module._forward_pre_hooks
@@ -119,7 +130,6 @@ def is_watched(module: nn.Module) -> bool:
         or module._backward_pre_hooks
         or _global_forward_hooks
         or _global_forward_pre_hooks
-        or has_instance_forward(module)
     )
 
 

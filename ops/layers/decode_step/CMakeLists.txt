@@ -1,0 +1,1 @@
+tegula_add_op(OPERATORS accelerate DEPENDS causal_conv1d delta_rule linear swiglu)
