@@ -105,11 +105,11 @@ void micro_kernel(const MicroTile& tile) {
   TEGULA_UNROLL for (int row = 0; row < Rows; ++row, c += c_stride) {
     if (update.kind != tile::Update::overwrite) {
       const F32 keep = simd::broadcast(update.kind == tile::Update::add ? 1.0f : update.row_scales[row]);
-      TEGULA_UNROLL for (int vector = 0; vector < Vectors; ++vector) {
+      TEGULA_UNROLL for (Index vector = 0; vector < Vectors; ++vector) {
         sums[row][vector] = simd::fma(simd::load(c + vector * simd::kLanes), keep, sums[row][vector]);
       }
     }
-    TEGULA_UNROLL for (int vector = 0; vector < Vectors; ++vector) {
+    TEGULA_UNROLL for (Index vector = 0; vector < Vectors; ++vector) {
       simd::store(c + vector * simd::kLanes, sums[row][vector]);
     }
   }
