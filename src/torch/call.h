@@ -11,6 +11,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "core/activation.h"
@@ -89,7 +90,7 @@ template <class Result, class... Args, Result (*Function)(Args...)>
 struct Checker<Function> {
   static void check(Args... args) {
     const CheckingOnly scope;
-    Function(args...);
+    Function(std::forward<Args>(args)...);
   }
 };
 

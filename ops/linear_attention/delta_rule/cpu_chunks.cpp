@@ -77,7 +77,7 @@ class ChunkKernel {
   template <int Vectors>
   void substitute(Index col, Range& unfetched) const {
     const Index count = inputs_.count;
-    const Index fetch_every = std::max<Index>(state_.cols / (Vectors * kLanes), 1);
+    const Index fetch_every = std::max<Index>(state_.cols / (Index{Vectors} * kLanes), 1);
     for (Index token = 0; token < count; ++token) {
       if (token % fetch_every == 0 && unfetched.size() > 0) inputs_.prefetch(unfetched.begin++);
       float* update_row = readings_[token] + col;
