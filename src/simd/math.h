@@ -77,7 +77,7 @@ TEGULA_INLINE F32 log(F32 x) {
   const F32 result = fma(exponent, broadcast(kLn2High), f + small);
 
   const F32 special = x == 0.0f ? broadcast(-kInfinity) : (x < 0.0f ? broadcast(__builtin_nanf("")) : x);
-  return (x > 0.0f) & (x < kInfinity) ? result : special;
+  return ((x > 0.0f) & (x < kInfinity)) ? result : special;
 }
 
 // 3 ulp.

@@ -60,7 +60,7 @@ class OnIsa : public testing::TestWithParam<Isa> {
 }  // namespace tegula::test
 
 // Declares a suite whose TEST_P run on each instruction set that this CPU has.
-#define TEGULA_SUITE_ON_EACH_ISA(Suite)                                  \
-  using Suite = OnIsa;                                                   \
-  INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(supported_isas()), \
+#define TEGULA_SUITE_ON_EACH_ISA(Suite)                                           \
+  class Suite : public OnIsa {}; /* NOLINT(bugprone-macro-parentheses): a name */ \
+  INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(supported_isas()),          \
                            [](const auto& test) { return name_of(test.param); })

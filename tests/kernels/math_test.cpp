@@ -71,11 +71,12 @@ TEST_P(Math, SqrtIsCorrectlyRounded) { expect_within(0.5, simd().sqrt, std::sqrt
 TEST_P(Math, SpecialArgumentsGiveTheLimit) {
   const SimdFunctions& f = simd();
   constexpr std::array kArguments = {-kInfinity, 0.0f, kInfinity, kNan};
-  const struct {
+  struct Case {
     const char* name;
     Function function;
     std::array<float, 4> results;
-  } cases[] = {
+  };
+  const std::vector<Case> cases = {
       {"exp", f.exp, {0, 1, kInfinity, kNan}},
       {"log", f.log, {kNan, -kInfinity, kInfinity, kNan}},
       {"sigmoid", f.sigmoid, {0, 0.5f, 1, kNan}},
