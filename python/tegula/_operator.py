@@ -26,15 +26,19 @@ class _Routing(threading.local):
     force_plain = False
 
 
+# The key under which every fallback for the sake of gradients warns.
+GRADIENTS = "gradients"
+
+_library = torch.library.Library("tegula", "FRAGMENT")
 _routing = _Routing()
 _warned: set[str] = set()
 
 
-def warn_once(key: str, message: str) -> None:
+def warn_once(key: str, message: str, stacklevel: int = 3) -> None:
     # A warning would break the graph.
     if not torch.compiler.is_compiling() and key not in _warned:
         _warned.add(key)
-        warnings.warn(message, FallbackWarning, stacklevel=3)
+        warnings.warn(message, FallbackWarning, stacklevel=stacklevel)
 
 
 @contextlib.contextmanager
@@ -68,14 +72,14 @@ def refuse(operator: str, argument: str, requirement: str, got: object) -> NoRet
 
 
 def _obstacle(arguments: tuple[Any, ...]) -> str | None:
-    """What keeps a call from the CPU kernel: "gradients", or the type of another device. Every call pays for this."""
+    """What keeps a call from the CPU kernel: GRADIENTS, or the type of another device. Every call pays for this."""
     if _under_transform():
-        return "gradients"
+        return GRADIENTS
     recording, device = torch.is_grad_enabled(), None
     for argument in arguments:
         if argument is not None and isinstance(argument, Tensor):
             if recording and argument.requires_grad:
-                return "gradients"
+                return GRADIENTS
             if not argument.is_cpu:
                 device = argument.device.type
     return device
@@ -129,17 +133,37 @@ def _raise_if_refusal(error: RuntimeError) -> None:
         raise ValueError(str(error)) from None
 
 
+def _warn_of_fallback(name: str, obstacle: str) -> None:
+    lack = "needs gradients" if obstacle == GRADIENTS else f"has no {obstacle} kernel"
+    warn_once(obstacle, f"tegula.{_public(name)} {lack}, so it runs as plain PyTorch", stacklevel=4)
+
+
+def _autograd_route(name: str, kernel: Any, plain: Callable[..., Any]) -> Callable[..., Any]:
+    """A graph that was recorded without gradients may be run with them, and no longer holds our Python."""
+
+    def route(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        if needs_gradients(*args, *kwargs.values()):
+            _warn_of_fallback(name, GRADIENTS)
+            return plain(*args, **kwargs)
+        with torch._C._AutoDispatchBelowAutograd():
+            return kernel.redispatch(keys & torch._C._after_autograd_keyset, *args, **kwargs)
+
+    return route
+
+
 def native(name: str, *, fake: Callable[..., Any] | None = None) -> Callable[[Function], Function]:
     """Makes a function run `torch.ops.tegula.NAME`, whose schema must have the same arguments and defaults.
 
     The function's body, in plain PyTorch, serves other devices and calls that need gradients. Unless `fake` is given,
     it also tells torch.compile the shapes and types of the results, which are then contiguous.
     """
-    kernel = getattr(torch.ops.tegula, name).default
+    kernel, direct = getattr(torch.ops.tegula, name).default, getattr(torch.ops.tegula, name).direct
     mutated = [(index, argument.name) for index, argument in enumerate(kernel._schema.arguments) if argument.is_write]
 
     def decorate(plain: Function) -> Function:
-        torch.library.register_fake(kernel, _on_one_device(name, fake or _fake_from(plain)))
+        for overload in (kernel, direct):
+            torch.library.register_fake(overload, _on_one_device(name, fake or _fake_from(plain)), lib=_library)
+        _library.impl(name, _autograd_route(name, kernel, plain), "Autograd", with_keyset=True)
 
         @functools.wraps(plain)
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -153,14 +177,14 @@ def native(name: str, *, fake: Callable[..., Any] | None = None) -> Callable[[Fu
                 if forced:
                     return plain(*args, **kwargs)
                 if obstacle and obstacle != "meta":
-                    lack = "needs gradients" if obstacle == "gradients" else f"has no {obstacle} kernel"
-                    warn_once(obstacle, f"tegula.{_public(name)} {lack}, so it runs as plain PyTorch")
+                    _warn_of_fallback(name, obstacle)
                     return plain(*args, **kwargs)
 
             if compiling:
                 return kernel(*args, **kwargs)
+            recorded = torch._C._len_torch_dispatch_stack() or torch._C._is_tracing()
             try:
-                result = kernel(*args, **kwargs)
+                result = (kernel if recorded else direct)(*args, **kwargs)
             except RuntimeError as error:
                 _raise_if_refusal(error)
                 _check(name, plain, args, kwargs)

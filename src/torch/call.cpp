@@ -176,6 +176,32 @@ TensorView Call::rows(const OptionalTensor& tensor, int most_dims) {
   return view;
 }
 
+std::vector<TensorView> Call::elements(const std::vector<Tensor>& tensors) {
+  std::vector<TensorView> views;
+  views.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) views.push_back({data_of(tensor), dtype_of(tensor), 1, {1}, {1}});
+  const auto sizes = tensors[0].sizes();
+  for (std::size_t dim = 0; dim < sizes.size(); ++dim) {
+    if (sizes[dim] == 1) continue;
+    const int last = views[0].rank - 1;
+    bool merges = true;
+    for (std::size_t index = 0; index < views.size() && views[0].sizes[last] != 1; ++index) {
+      merges = merges && views[index].strides[last] == sizes[dim] * tensors[index].strides()[dim];
+    }
+    if (!merges && views[0].rank == TensorView::kMaxRank) {
+      std::ranges::transform(tensors, views.begin(), [this](const Tensor& tensor) { return rows(tensor); });
+      break;
+    }
+    for (std::size_t index = 0; index < views.size(); ++index) {
+      TensorView& view = views[index];
+      if (!merges) view.sizes[view.rank++] = 1;
+      view.sizes[view.rank - 1] *= sizes[dim];
+      view.strides[view.rank - 1] = tensors[index].strides()[dim];
+    }
+  }
+  return views;
+}
+
 Tensor Call::empty(const Shape& shape, DType dtype) {
   Shape strides(shape.size(), 1);
   for (std::size_t dim = shape.size(); dim > 1; --dim)
@@ -206,8 +232,10 @@ Registration::Registration(const std::string& name, const std::string& signature
     : schemas_(Library::Kind::FRAGMENT, "tegula", nullptr, "op.cpp", 0),
       cpu_(Library::Kind::IMPL, "tegula", "CPU", "op.cpp", 0),
       any_device_(Library::Kind::IMPL, "tegula", "CompositeExplicitAutograd", "op.cpp", 0) {
-  schemas_.def((name + signature).c_str());
-  cpu_.impl(name.c_str(), run);
+  for (const std::string& overload : {name, name + ".direct"}) {
+    schemas_.def((overload + signature).c_str());
+    cpu_.impl(overload.c_str(), run);
+  }
 
   // The check returns nothing and writes nothing, so it drops the results and marks such as "(a!)".
   std::string arguments = signature.substr(0, signature.find(" ->"));

@@ -55,6 +55,9 @@ class Call {
   // not allow it cost a copy, which lives as long as this call.
   TensorView rows(const OptionalTensor& tensor, int most_dims = TensorView::kMaxRank - 1);
 
+  // Tensors of one shape, for elementwise work: the dimensions are merged wherever all of them allow it.
+  std::vector<TensorView> elements(const std::vector<Tensor>& tensors);
+
   static Tensor empty(const Shape& shape, DType dtype);
   static Tensor empty_strided(const Shape& shape, const Shape& strides, DType dtype);
   static DType dtype_of(const Tensor& tensor);
@@ -94,8 +97,10 @@ struct Checker<Function> {
   }
 };
 
-// Defines tegula::NAME for CPU tensors. It also defines tegula::check_NAME, which runs the checks alone and on any
-// device, so that Python's plain route refuses the same arguments in the same words.
+// Defines three operators:
+//   tegula::NAME         for CPU tensors. Python adds its autograd route, so this is the one that graphs record.
+//   tegula::NAME.direct  the same without that route, whose cost an eager call need not pay.
+//   tegula::check_NAME   the checks alone, on any device, so that Python's plain route refuses the same arguments.
 class Registration {
  public:
   using Boxed = void(StableIValue*, std::uint64_t, std::uint64_t);

@@ -82,8 +82,8 @@ def test_the_plain_forms_agree():
 def test_both_pass_opcheck():
     arguments = step_arguments()
     for operator, inputs in [
-        (torch.ops.tegula.gated_delta_step, arguments),
-        (torch.ops.tegula.gated_mlp_step, [arguments[0], arguments[1], arguments[1], arguments[1].T]),
+        (torch.ops.tegula.gated_delta_step.default, arguments),
+        (torch.ops.tegula.gated_mlp_step.default, [arguments[0], arguments[1], arguments[1], arguments[1].T]),
     ]:
         assert set(torch.library.opcheck(operator, tuple(inputs)).values()) == {"SUCCESS"}
 

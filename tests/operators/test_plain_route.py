@@ -6,6 +6,7 @@ import pytest
 import torch
 from operator_helpers import NativeCalls, check_each, finite_samples, results_of
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import tegula
 from tegula._operator import plain_pytorch
@@ -105,3 +106,27 @@ def test_forward_mode_derivatives_are_not_lost(record):
     got = derivative(lambda duals: results_of(record.operator, record, duals), arguments)
     want = derivative(lambda duals: checks.run_reference(record, duals), in_float64(arguments))
     assert_accurate(got, want, record.terms(arguments) + got.numel())
+
+
+class Layer(torch.nn.Module):
+    def forward(self, x, weight):
+        return tegula.rms_norm(tegula.linear(x, weight, activation="silu"))
+
+
+@pytest.mark.parametrize(
+    "capture",
+    [
+        lambda inputs: make_fx(Layer())(*inputs),
+        lambda inputs: torch.export.export(Layer(), inputs, strict=True).module(),
+        lambda inputs: torch.export.export(Layer(), inputs, strict=False).module(),
+    ],
+    ids=["make_fx", "strict export", "export"],
+)
+def test_a_graph_recorded_without_gradients_still_gives_them(capture):
+    draw = Draw("fp32")
+    inputs, seed = (draw.normal(3, 8), draw.normal(5, 8)), draw.normal(3, 5)
+    graph = capture(inputs)
+    assert "tegula.linear" in graph.code
+    leaves = [tensor.requires_grad_() for tensor in inputs]
+    got, want = (torch.autograd.grad(function(*leaves), leaves, seed) for function in (graph, Layer()))
+    assert all(map(torch.equal, got, want))
