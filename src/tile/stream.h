@@ -100,6 +100,11 @@ class RowStream {
   Index direct_end_;  // the last column at which a whole packet lies in one piece
 };
 
+// Whether few of a row's packets take RowStream's slow route. If not, staging many rows in a tile is faster.
+inline bool streams_well(const MatrixView& matrix) {
+  return matrix.col_stride == 1 && (matrix.cols % kPacketLength == 0 || matrix.cols > 4 * kPacketLength);
+}
+
 // Calls function(matrices...) on stretches of `rows` in which every tensor's rows are evenly spaced.
 template <class Function, class... Tensors>
 void for_each_row_run(Range rows, Function function, const Tensors&... tensors) {

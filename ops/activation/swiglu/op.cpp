@@ -10,7 +10,8 @@ namespace {
 
 Tensor gate_with(Call& call, const Tensor& gate, const Tensor& up) {
   Tensor out = Call::empty(shape_of(gate), Call::dtype_of(gate));
-  Call::launch(tegula::swiglu, {call.rows(gate), call.rows(up), call.rows(out)});
+  const auto views = call.elements({gate, up, out});
+  Call::launch(tegula::swiglu, {views[0], views[1], views[2]});
   return out;
 }
 

@@ -33,6 +33,8 @@ def samples(draw: Draw) -> Iterator[Arguments]:
         yield dict(x=draw.normal(*rows, 2 * width, scale=3.0))
     for dim in (0, 1, 2, -2, -3):
         yield dict(x=draw.normal(4, 6, 18), dim=dim)
+    yield dict(x=draw.normal(3, 70, 1, 5, 7), dim=1)
+    yield dict(x=draw.normal(2, 2, 2, 2, 2, 2, 2, 4), dim=3)
     # Through both ends of exp's range, and past fp16's.
     yield dict(x=draw.cast(torch.linspace(-120, 120, 961)), up=draw.normal(961, scale=1000.0))
     special = torch.tensor([0.0, -0.0, 1e-7, -1e-20, 6e4, -6e4, torch.inf, torch.nan])
