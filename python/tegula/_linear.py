@@ -18,7 +18,8 @@ _ROWS_NOT_WORTH_A_CAST = 8
 
 
 def _plain_linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None) -> Tensor:
-    if weight.dtype == x.dtype and (bias is None or bias.dtype == x.dtype):
+    same_type = weight.dtype == x.dtype and (bias is None or bias.dtype == x.dtype)
+    if same_type or (x.is_cpu and torch.is_autocast_enabled("cpu")):
         return activate(F.linear(x, weight, bias), activation)
     return activate(F.linear(x.float(), weight.float(), None if bias is None else bias.float()), activation).to(x.dtype)
 
@@ -45,11 +46,21 @@ def _autocast(argument: Any) -> Any:
     return argument
 
 
-def _needs_cast(x: Tensor, weight: Tensor | PackedWeight) -> bool:
-    """PyTorch casts a weight once for a whole autocast region. We would do so at every call."""
-    if not isinstance(x, Tensor) or not isinstance(weight, (Tensor, PackedWeight)) or weight.dtype == x.dtype:
-        return False
-    return not x.is_cpu or needs_gradients(x, weight) or x.shape[:-1].numel() > _ROWS_NOT_WORTH_A_CAST
+def _keeps_type(x: Tensor, weight: Tensor) -> bool:
+    """Under autocast, whether to multiply by the weight as it is."""
+    return x.is_cpu and x.shape[:-1].numel() <= _ROWS_NOT_WORTH_A_CAST and not needs_gradients(x, weight)
+
+
+def _pytorch_casts_for_free(x: Tensor, weight: Tensor) -> bool:
+    """Autocast casts a parameter once for a whole region, and given bf16 instructions PyTorch is as fast."""
+    return weight.requires_grad and x.dtype == torch.bfloat16 and _native.has_bf16_instructions()
+
+
+def _on_pytorch(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None) -> Tensor:
+    if torch.compiler.is_compiling():
+        return _plain_linear(x, weight, bias, activation)
+    with plain_pytorch():
+        return _linear(x, weight, bias, activation)
 
 
 def _suits_matrix_unit(x: Tensor, weight: Tensor) -> bool:
@@ -68,26 +79,24 @@ def linear(
     """Returns activation(x @ weight.T + bias) for x [..., K], weight [N, K] and bias [N], in x's type.
 
     activation is None, "relu", "silu", "gelu" or "gelu_tanh". The weight may have any strides, or come from
-    `pack_weight`. Under autocast the arguments are cast as for `torch.nn.functional.linear`, except that up to 8 rows
-    are multiplied by the weight as it is, which is both faster and more exact.
+    `pack_weight`. Under autocast the arguments are cast as for `torch.nn.functional.linear`, except that a packed
+    weight, or any weight that meets at most 8 rows, keeps its type, which is both faster and more exact.
     """
-    cast_weight = False
-    if torch._C._is_any_autocast_enabled():
+    autocast = torch._C._is_any_autocast_enabled()
+    if autocast:
         x, bias = _autocast(x), _autocast(bias)
-        cast_weight = _needs_cast(x, weight)
 
     if isinstance(weight, PackedWeight):
         if len(weight._shape) != 2:
             refuse("linear", "weight", "[N, K]", list(weight._shape))
-        if weight._in_panels and not cast_weight:
+        if weight._in_panels:
             return _linear_packed(x, weight._data, weight._shape[0], weight._shape[1], bias, activation)
-        weight = from_panels(weight._data, *weight._shape) if weight._in_panels else weight._data
-    if cast_weight:
+        weight = weight._data
+    elif autocast and isinstance(x, Tensor) and isinstance(weight, Tensor) and not _keeps_type(x, weight):
+        if _pytorch_casts_for_free(x, weight):
+            return _on_pytorch(x, weight, bias, activation)
         weight = cast(Tensor, _autocast(weight))
 
     if _suits_matrix_unit(x, weight):
-        if torch.compiler.is_compiling():
-            return _plain_linear(x, weight, bias, activation)
-        with plain_pytorch():
-            return _linear(x, weight, bias, activation)
+        return _on_pytorch(x, weight, bias, activation)
     return _linear(x, weight, bias, activation)

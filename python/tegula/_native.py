@@ -67,16 +67,17 @@ _read_probe = _function("tegula_read_probe", ctypes.c_float, ctypes.c_void_p, ct
 
 # Held as plain values, because torch.compile cannot trace a call through ctypes.
 _matrix_unit_dtypes = [dtype for dtype in (torch.bfloat16, torch.float16) if _has_matrix_unit(dtype == torch.float16)]
+_active_name = ""
 _active_panel_width = 0
 
 
 def _select(name: str | None) -> None:
     """Makes an instruction set active; None stands for TEGULA_ISA, or else the fastest."""
-    global _active_panel_width
+    global _active_name, _active_panel_width
     refusal = _select_isa(None if name is None else name.encode())
     if refusal:
         raise ValueError(refusal.decode(errors="replace"))
-    _active_panel_width = _panel_width()
+    _active_name, _active_panel_width = _active_isa().decode(), _panel_width()
 
 
 _select(None)
@@ -88,7 +89,11 @@ def instruction_sets() -> list[str]:
 
 
 def active_instruction_set() -> str:
-    return str(_active_isa().decode())
+    return _active_name
+
+
+def has_bf16_instructions() -> bool:
+    return _active_name == "avx512_bf16"
 
 
 @contextlib.contextmanager

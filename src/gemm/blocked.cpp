@@ -232,12 +232,8 @@ void run_blocked(const Problem& problem) {
   });
 }
 
-// Computes c's transpose, as b' * a'. A weight that lies as [N, K] is then streamed, and only the activations are
-// packed.
-void run_transposed(const Problem& problem) {
-  run_blocked({problem.b.transposed(), problem.a.transposed(), problem.c.transposed(), problem.bias.transposed(),
-               problem.activation});
-}
+// A weight that lies as [N, K] is then streamed, and only the activations are packed.
+void run_transposed(const Problem& problem) { run_blocked(problem.transposed()); }
 
 }  // namespace
 

@@ -118,13 +118,20 @@ void run_dot(const Problem& problem) {
   run_dot_as<Bf16Format>(problem);
 }
 
+const char* dot_refusal(const Problem& problem) { return few_rows_refusal(problem, problem.b.row_stride); }
+
+// Each result costs a sum across a vector, which short columns do not repay.
+bool dot_suits(const Problem& problem) { return problem.a.rows <= 2 * Index{kDotRows} && problem.a.cols >= 64; }
+
 }  // namespace
 
-constinit const gemm::Instance few_rows_dot = {
-    "few_rows_dot",
-    [](const Problem& problem) { return few_rows_refusal(problem, problem.b.row_stride); },
-    [](const Problem& problem) { return problem.a.rows <= 2 * Index{kDotRows}; },
-    run_dot,
+constinit const gemm::Instance few_rows_dot = {"few_rows_dot", dot_refusal, dot_suits, run_dot};
+
+constinit const gemm::Instance few_columns_dot = {
+    "few_columns_dot",
+    [](const Problem& problem) { return problem.b_is_packed ? "b is packed" : dot_refusal(problem.transposed()); },
+    [](const Problem& problem) { return problem.b.cols <= 2 && dot_suits(problem.transposed()); },
+    [](const Problem& problem) { run_dot(problem.transposed()); },
 };
 
 }  // namespace tegula::TEGULA_ISA

@@ -21,6 +21,9 @@ struct Problem {
   Activation activation = Activation::none;
   // b.data holds the result of `pack`, and b's strides mean nothing.
   bool b_is_packed = false;
+
+  // The same product as c' = b' * a'. b must not be packed.
+  Problem transposed() const { return {b.transposed(), a.transposed(), c.transposed(), bias.transposed(), activation}; }
 };
 
 // Instances have no state, so any number of threads may use one at once.

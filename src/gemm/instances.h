@@ -7,6 +7,7 @@
 #define TEGULA_DECLARE_GEMM_INSTANCES(set, ...)      \
   namespace tegula::set {                            \
   extern const gemm::Instance few_rows_dot;          \
+  extern const gemm::Instance few_columns_dot;       \
   extern const gemm::Instance few_rows_axpy;         \
   extern const gemm::Instance blocked_transposed;    \
   extern const gemm::Instance blocked;               \

@@ -9,15 +9,15 @@ namespace tegula::gemm {
 namespace {
 
 struct Library {
-  std::array<Instance, 4> instances;
+  std::array<Instance, 5> instances;
   Index panel_width;
   void (*pack_panel)(void*, const MatrixView&);
 };
 
 const Library& library() {
-#define TEGULA_GEMM_LIBRARY(set, ...)                                                     \
-  Library{{set::few_rows_dot, set::few_rows_axpy, set::blocked_transposed, set::blocked}, \
-          set::packed_panel_width,                                                        \
+#define TEGULA_GEMM_LIBRARY(set, ...)                                                                           \
+  Library{{set::few_rows_dot, set::few_columns_dot, set::few_rows_axpy, set::blocked_transposed, set::blocked}, \
+          set::packed_panel_width,                                                                              \
           set::pack_panel},
   static const PerIsa<Library> libraries = {TEGULA_FOR_EACH_ISA(TEGULA_GEMM_LIBRARY, )};
   return for_active_isa(libraries);

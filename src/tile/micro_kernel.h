@@ -44,7 +44,11 @@ struct Bf16Format : PlainFormat {
   static constexpr Index kVectorBytes = sizeof(simd::F32);
   static simd::F32 decode(const std::byte* vector, int part) {
     const auto pairs = simd::load<simd::U32>(vector);
-    return simd::bits_as<simd::F32>(part == 0 ? pairs << 16 : pairs & 0xffff0000);
+    if (part == 0) return simd::bits_as<simd::F32>(pairs << 16);
+    if constexpr (simd::kRegisters > 16) return simd::bits_as<simd::F32>(pairs & 0xffff0000);
+    // There is no register for the mask. Shifting back as wider lanes keeps the compiler from making one.
+    using U64 = std::uint64_t __attribute__((vector_size(sizeof(simd::U32))));
+    return simd::bits_as<simd::F32>(simd::bits_as<U64>(pairs >> 16) << 16);
   }
 };
 

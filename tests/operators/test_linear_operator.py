@@ -91,15 +91,27 @@ def test_scratch_memory_does_not_grow_with_the_rows(prepare):
 
 
 @pytest.mark.usefixtures("own_kernels")
-@packed_or_not
+@pytest.mark.parametrize("as_parameter", [False, True])
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-def test_autocast_casts_as_pytorch_does(types, prepare, dtype):
+def test_autocast_casts_as_pytorch_does(types, as_parameter, dtype):
     draw = Draw(types)
     x, weight, bias = draw.normal(9, 40), draw.normal(21, 40), draw.normal(21)
-    with torch.autocast("cpu", dtype):
-        got, theirs = tegula.linear(x, prepare(weight), bias), F.linear(x, weight, bias)
+    with torch.no_grad(), torch.autocast("cpu", dtype):
+        got = tegula.linear(x, torch.nn.Parameter(weight) if as_parameter else weight, bias)
+        theirs = F.linear(x, weight, bias)
     assert got.dtype == theirs.dtype
     assert_accurate(got, F.linear(*(each.to(dtype).double() for each in (x, weight, bias))), terms=41)
+
+
+@pytest.mark.usefixtures("own_kernels")
+@pytest.mark.parametrize(("rows", "prepare"), [(8, lambda weight: weight), (30, tegula.pack_weight)])
+def test_autocast_leaves_the_weight_for_few_rows_or_when_packed(rows, prepare):
+    draw = Draw("fp32")
+    x, weight, bias = draw.normal(rows, 40), draw.normal(21, 40), draw.normal(21)
+    with torch.autocast("cpu", torch.bfloat16):
+        got = tegula.linear(x, prepare(weight), bias)
+    assert got.dtype == torch.bfloat16
+    assert_accurate(got, F.linear(x.bfloat16().double(), weight.double(), bias.bfloat16().double()), terms=41)
 
 
 def saved_and_loaded(packed):

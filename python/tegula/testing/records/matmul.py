@@ -53,6 +53,7 @@ def linear_samples(draw: Draw) -> Iterator[Arguments]:
 
     for m, n, k in SIZES:
         yield from both_forms((m,), n, k, bias=draw.normal(n))
+    yield from both_forms((50,), 2, 77, bias=draw.normal(2), activation="gelu")
     for rows in [(), (2, 3), (2, 3, 9), (2, 0)]:
         yield from both_forms(rows, 37, 45)
     for activation in filter(None, ACTIVATIONS):
