@@ -209,3 +209,21 @@ def test_the_state_carries_a_sequence_across_calls(rule, cuts):
         outs.append(out)
     got = checks.name_results(rule, (torch.cat(outs, 1), state), arguments)
     checks.assert_results(rule, arguments, got, checks.run_reference(rule, arguments))
+
+
+def test_keys_that_would_overflow_a_segment_give_the_result_of_one_thread(rule):
+    draw = Draw("fp32")
+    q, k, v = (draw.normal(1, 2048, 1, 16, scale=2.0) for _ in range(3))
+    v[:, :-8] = 0
+    inputs = dict(q=q, k=k, v=v, g=torch.zeros(1, 2048, 1), beta=torch.ones(1, 2048, 1))
+    results = []
+    for threads in (1, 32):
+        with checks.torch_threads(threads):
+            results.append(rule.operator(**inputs)[0])
+    assert results[0].isfinite().all()
+    assert same_bits(*results)
+
+
+def test_a_huge_batch_of_empty_sequences_needs_no_memory(rule):
+    q, g = torch.empty(2**40, 0, 1, 4), torch.empty(2**40, 0, 1)
+    assert rule.operator(q=q, k=q, v=q, g=g, beta=g)[0].shape == q.shape

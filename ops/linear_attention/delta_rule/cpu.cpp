@@ -1,11 +1,14 @@
 // Runs the phases that schedule.h describes.
 
 #include <algorithm>
+#include <atomic>
+#include <cmath>
 #include <optional>
 
 #include "core/executor.h"
 #include "linear_attention/delta_rule/cpu_advance.h"
 #include "linear_attention/delta_rule/schedule.h"
+#include "tile/rows.h"
 
 namespace tegula::TEGULA_ISA {
 namespace {
@@ -43,25 +46,31 @@ void advance(const Head& head, Range tokens, const MatrixView& from, const Matri
 
 class Launch {
  public:
-  explicit Launch(const DeltaRuleParams& params)
+  Launch(const DeltaRuleParams& params, Index threads)
       : params_(params),
-        schedule_(schedule_delta_rule(params, thread_count())),
+        schedule_(schedule_delta_rule(params, threads)),
         heads_(params.v.sizes[2]),
         key_dim_(params.k.sizes[3]),
         value_dim_(params.v.sizes[3]),
         transition_col_(round_up(value_dim_, Tile::kPadding)),
         summaries_(Tile::uninitialised(scratch_, schedule_.cuts * heads_ * key_dim_, transition_col_ + key_dim_)) {}
 
-  void run() const {
+  // Fails, having written nothing, if a summary overflows. Keys that are too long can do that to M and not to the
+  // state.
+  bool run() const {
     if (schedule_.cuts > 0) {
-      for_each_task(summaries_.cols,
-                    [this](const Segment& segment, Index head, Range cols) { summarise(segment, head, cols); });
+      std::atomic<bool> finite{true};
+      for_each_task(summaries_.cols, [&](const Segment& segment, Index head, Range cols) {
+        if (!segment.is_last && !summarise(segment, head, cols)) finite = false;
+      });
+      if (!finite) return false;
       scan();
     }
     for_each_task(value_dim_, [this](const Segment& segment, Index head, Range cols) {
       const MatrixView to = segment.is_last ? state_of(params_.final_state, segment, head, cols) : MatrixView{};
       advance(Head(params_, segment.batch, head, cols, true), segment.tokens, incoming(segment, head, cols), to);
     });
+    return true;
   }
 
  private:
@@ -93,9 +102,8 @@ class Launch {
     return summary(segment.cut - 1, head).col_range(cols);
   }
 
-  // From zeros the values give B, and from the identity no values give M.
-  void summarise(const Segment& segment, Index head, Range cols) const {
-    if (segment.is_last) return;
+  // From zeros the values give B, and from the identity no values give M. Returns whether both are finite.
+  bool summarise(const Segment& segment, Index head, Range cols) const {
     const Tile state = summary(segment.cut, head).col_range(cols);
     for (Index row = 0; row < key_dim_; ++row) {
       for (Index col = 0; col < round_up(state.cols, Tile::kPadding); ++col) {
@@ -103,6 +111,9 @@ class Launch {
       }
     }
     advance(Head(params_, segment.batch, head, cols, false), segment.tokens, state, state);
+    float squares = 0;
+    for (Index row = 0; row < key_dim_; ++row) squares += dot_rows(state[row], state[row], state.cols);
+    return std::isfinite(squares);
   }
 
   void scan() const {
@@ -134,7 +145,12 @@ class Launch {
 
 }  // namespace
 
-void delta_rule(const DeltaRuleParams& params) { Launch(params).run(); }
+void delta_rule(const DeltaRuleParams& params) {
+  const auto is_empty = [](const TensorView& view) { return !view || view.row_count() * view.row_length() == 0; };
+  if (is_empty(params.out) && is_empty(params.final_state) && !params.cu_seqlens) return;
+  // A schedule for one thread cuts no sequence.
+  if (!Launch(params, thread_count()).run()) Launch(params, 1).run();
+}
 
 }  // namespace tegula::TEGULA_ISA
 

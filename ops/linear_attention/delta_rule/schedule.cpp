@@ -111,7 +111,7 @@ DeltaRuleSchedule schedule_delta_rule(const DeltaRuleParams& params, Index threa
   const std::vector<Segment> sequences = whole_sequences(params);
   DeltaRuleSchedule schedule;
   schedule.worth_threads = Estimate(params, sequences, {}).outputs.total() > 2 * kProductsWorthAThread;
-  const Candidate best = schedule.worth_threads ? fastest(params, sequences, threads) : Candidate{};
+  const Candidate best = schedule.worth_threads && threads > 1 ? fastest(params, sequences, threads) : Candidate{};
   schedule.slices = best.slices;
   for (const Segment& sequence : sequences) {
     const Index pieces = best.pieces(sequence);
