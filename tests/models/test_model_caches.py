@@ -119,3 +119,12 @@ def test_packed_sequences_are_kept_apart():
     x, ends = torch.randn(1, 20, 32), [0, 2, 11, 20]
     want = torch.cat([plain(x[:, start:end]) for start, end in itertools.pairwise(ends)], 1)
     assert_near(fast(x, cu_seq_lens_q=torch.tensor(ends, dtype=torch.int32)), want)
+
+
+@from_release("5.9")
+def test_the_cache_goes_on_from_the_last_packed_sequence():
+    plain, fast = pair()
+    x, ends = torch.randn(1, 21, 32), torch.tensor([0, 11, 18, 20], dtype=torch.int32)
+    layer, cache = fast.model.layers[0].linear_attn, DynamicCache(config=fast.config)
+    layer(x[:, :20], cache, cu_seq_lens_q=ends)
+    assert_near(layer(x[:, 20:], cache), plain.model.layers[0].linear_attn(x[:, 18:])[:, -1:])

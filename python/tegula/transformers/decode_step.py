@@ -10,7 +10,7 @@ from tegula._delta_rule import fused_recurrent_gated_delta_rule
 from tegula._linear import MEMORY_BOUND_ROWS
 from tegula._operator import native
 from tegula.transformers.linear import Linear
-from tegula.transformers.replacement import STATE, fits, has_hooks, runs_dispatch
+from tegula.transformers.replacement import STATE, fits, has_hooks, is_dispatch
 
 
 def bare_weights(x: Tensor, module: nn.Module, names: tuple[str, ...]) -> list[Tensor] | None:
@@ -22,10 +22,12 @@ def bare_weights(x: Tensor, module: nn.Module, names: tuple[str, ...]) -> list[T
         child = module._modules.get(name)
         if type(child) is not nn.Linear or type(child.__dict__.get(STATE)) is not Linear:
             return None
-        weight = child._parameters.get("weight")
-        if has_hooks(child) or not runs_dispatch(child) or child._parameters.get("bias", x) is not None:
+        if has_hooks(child) or not is_dispatch(child.__dict__.get("forward")):
             return None
-        if weight is None or not fits(weight):
+        # Parametrising a bias takes its name out of _parameters.
+        parameters = child._parameters
+        weight = parameters.get("weight")
+        if weight is None or not fits(weight) or "bias" not in parameters or parameters["bias"] is not None:
             return None
         weights.append(weight)
     return weights

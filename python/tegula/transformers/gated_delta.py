@@ -72,8 +72,8 @@ class GatedDelta(Replacement):
         if weights and past_inputs is not None and state is not None:
             conv, own = module._modules["conv1d"]._parameters, module._parameters
             arguments = (*weights, conv["weight"], conv.get("bias"), own["A_log"], own["dt_bias"], past_inputs, state)
-            out, gate = gated_delta_step(x, *arguments)
             self.caches.count_token(cache, module.layer_idx)
+            out, gate = gated_delta_step(x, *arguments)
             self.caches.write_state(cache, module.layer_idx, state)  # Copies nothing, but the cache may take note.
             return finish(module, out, gate, batch, tokens)
 
@@ -88,7 +88,8 @@ class GatedDelta(Replacement):
         else:
             out, states = delta_rule(module, inputs, state, cache is not None, cu_seqlens)
         if cache is not None:
-            self.caches.write_state(cache, module.layer_idx, states)
+            # A cache goes on from the end of the row, so of packed sequences it keeps the last.
+            self.caches.write_state(cache, module.layer_idx, states if cu_seqlens is None else states[-1:])
         return finish(module, out.reshape(-1, module.head_v_dim), gate.reshape(-1, module.head_v_dim), batch, tokens)
 
     def convolve(
@@ -104,7 +105,8 @@ class GatedDelta(Replacement):
         earlier = None if past is None else last_inputs(past, None, width - 1)
         out = tegula.causal_conv1d_fn(x, weight, bias, seq_idx, earlier, activation="silu")
         if cache is not None:
-            self.caches.write_inputs(cache, module.layer_idx, x, past, width)
+            latest = x if seq_idx is None else x * (seq_idx == seq_idx[:, -1:])[:, None]
+            self.caches.write_inputs(cache, module.layer_idx, latest, past, width)
         return cast(Tensor, out)
 
     def mismatch(self, module: Any) -> str | None:

@@ -13,7 +13,7 @@ from tegula.transformers.gated_delta import GatedDelta
 from tegula.transformers.linear import Linear, TransposedLinear
 from tegula.transformers.mlp import GatedMlp
 from tegula.transformers.norms import GatedNorm, ScaledNorm, TorchNorm, ZeroCentredNorm
-from tegula.transformers.replacement import STATE, Replacement, dispatch, has_instance_forward
+from tegula.transformers.replacement import STATE, Replacement, dispatch, has_instance_forward, is_dispatch
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -120,10 +120,6 @@ def is_patched(module: nn.Module) -> bool:
     """Goes by where the code lives, since `functools.wraps` copies a function's name and module."""
     home: str = getattr(type(module).forward, "__globals__", {}).get("__name__", "")
     return not home.startswith(("torch.nn.", "transformers.", "kernels."))  # The last decorates for transformers.
-
-
-def is_dispatch(forward: object) -> bool:
-    return isinstance(forward, functools.partial) and forward.func is dispatch
 
 
 def reaches_dispatch(module: nn.Module) -> bool:

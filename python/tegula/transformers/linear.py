@@ -3,6 +3,7 @@
 from typing import Any
 
 from torch import Tensor, nn
+from torch.nn.modules.linear import NonDynamicallyQuantizableLinear
 
 import tegula
 from tegula.transformers.replacement import UNFIT_WEIGHTS, Replacement, forward_owner, has_fit_weights
@@ -13,7 +14,8 @@ class Linear(Replacement):
 
     @staticmethod
     def covers(module: nn.Module) -> bool:
-        return forward_owner(module) is nn.Linear
+        # nn.MultiheadAttention reads the weight of this subclass, and never calls it.
+        return forward_owner(module) is nn.Linear and not isinstance(module, NonDynamicallyQuantizableLinear)
 
     def obstacle(self, module: Any) -> str | None:
         return None if has_fit_weights(module) else UNFIT_WEIGHTS

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
 
-from tegula._operator import needs_gradients, warn_once
+from tegula._operator import GRADIENTS, needs_gradients, warn_once
 
 # Holds the module's Replacement, or the reason why accelerate gave it none.
 STATE = "_tegula"
@@ -75,7 +75,7 @@ def dispatch(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         if args and fits(args[0]) and replacement.obstacle(module) is None:
             if torch.is_grad_enabled() and needs_gradients(args[0], *module.parameters()):
                 warn_once(
-                    "accelerate",
+                    GRADIENTS,
                     "tegula.accelerate: modules that need gradients run on PyTorch, at its speed. "
                     "For inference, call the model under torch.no_grad() or torch.inference_mode().",
                 )
@@ -111,9 +111,7 @@ def has_instance_forward(module: nn.Module) -> bool:
     return forward is not None and getattr(forward, "__func__", None) is not type(module).forward
 
 
-def runs_dispatch(module: nn.Module) -> bool:
-    """Whether the forward is still ours, and has not been wrapped since."""
-    forward = module.__dict__.get("forward")
+def is_dispatch(forward: object) -> bool:
     return isinstance(forward, functools.partial) and forward.func is dispatch
 
 
