@@ -42,7 +42,7 @@ void dot_kernel(const Tile sums, const Tile a, Columns columns, Index bytes) {
 
   Index offset = 0;
   for (; offset + kStep <= bytes; offset += kStep) {
-    TEGULA_UNROLL for (int col = 0; col < kStreams; ++col) simd::prefetch(columns[col], offset + kBytesAhead);
+    TEGULA_UNROLL for (const std::byte* column : columns) simd::prefetch(column, offset + kBytesAhead);
     accumulate(offset);
   }
   if (offset < bytes) {
@@ -76,12 +76,13 @@ void run_dot_as(const Problem& problem) {
 
   const MatrixView& b = problem.b;
   const Index bytes = b.rows * size_of(b.dtype);
-  // Short tasks, so that no thread waits long for the last one.
+  // Many tasks, so that no thread waits long for the last one, but each long enough for its streams to get going.
   constexpr Index kTaskBytes = Index{256} << 10;
   const Index threads = std::clamp<Index>(b.cols * bytes / kBytesWorthATask, 1, thread_count());
-  const Index tasks = round_up(ceil_div(b.cols, std::max<Index>(kTaskBytes / bytes, 8 * kStreams)), threads);
+  const Index tasks = threads * std::clamp<Index>(b.cols * bytes / (threads * kTaskBytes), 1, 16);
   parallel_for(tasks, [&](Index number) {
     const Range task = share(b.cols, tasks, number, kStreams);
+    if (task.size() <= 0) return;
     Scratch scratch;
     const Tile a = arrange_rows<Format>(scratch, problem.a);
     const Tile sums = Tile::zeros(scratch, a.rows, kStreams * kDotBlock);
