@@ -11,7 +11,7 @@ import tegula
 from tegula._operator import plain_pytorch
 from tegula.transformers.decode_step import gated_delta_step, gated_mlp_step
 
-PROJECTIONS = ["mlp.gate_proj", "mlp.down_proj", "linear_attn.in_proj_qkv", "linear_attn.in_proj_a"]
+PROJECTIONS = ["mlp.gate_proj", "mlp.down_proj", "linear_attn.in_proj_qkv", "linear_attn.out_proj"]
 
 
 @torch.no_grad()
@@ -21,9 +21,10 @@ def decode(model, tokens=3):
 
 
 def step_arguments():
-    shapes = [(2, 1, 8), (56, 8), (24, 8), (4, 8), (4, 8), (56, 1, 4), (56,), (4,), (4,), (2, 56, 4), (2, 4, 8, 6)]
+    projections = [(56, 8), (24, 8), (4, 8), (4, 8), (8, 24)]
+    shapes = [(2, 1, 8), *projections, (56, 1, 4), (56,), (4,), (4,), (6,), (2, 56, 4), (2, 4, 8, 6)]
     generator = torch.Generator().manual_seed(0)
-    return [torch.randn(shape, generator=generator) for shape in shapes]
+    return [*(torch.randn(shape, generator=generator) for shape in shapes), 1e-6]
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
@@ -64,6 +65,13 @@ def test_a_changed_projection_is_still_called(name, change):
     assert_near(decode(fast), decode(plain))
 
 
+def test_a_hooked_norm_is_still_called():
+    plain, fast = pair()
+    for model in (plain, fast):
+        hook(model.model.layers[0].linear_attn.norm)
+    assert_near(decode(fast), decode(plain))
+
+
 def test_a_skipped_projection_is_not_joined():
     fast = tegula.accelerate(build(), skip=["*.down_proj", "*.in_proj_z"])
     assert not any("step" in name for name in operators_called(lambda: decode(fast, 1)))
@@ -72,9 +80,9 @@ def test_a_skipped_projection_is_not_joined():
 def test_the_plain_forms_agree():
     ours, theirs = step_arguments(), step_arguments()
     x, weights = ours[0], (ours[1], ours[1].flip(0), ours[1].T)
-    got = [*gated_delta_step(*ours), *ours[-2:], gated_mlp_step(x, *weights)]
+    got = [gated_delta_step(*ours), *ours[-3:-1], gated_mlp_step(x, *weights)]
     with plain_pytorch():
-        want = [*gated_delta_step(*theirs), *theirs[-2:], gated_mlp_step(x, *weights)]
+        want = [gated_delta_step(*theirs), *theirs[-3:-1], gated_mlp_step(x, *weights)]
     for result, expected in zip(got, want, strict=True):
         assert_near(result, expected)
 
@@ -88,11 +96,11 @@ def test_both_pass_opcheck():
         assert set(torch.library.opcheck(operator, tuple(inputs)).values()) == {"SUCCESS"}
 
 
-@pytest.mark.parametrize("position", range(11))
+@pytest.mark.parametrize("position", range(13))
 def test_a_mismatched_shape_is_refused_before_the_states_change(position):
     arguments = step_arguments()
     arguments[position] = arguments[position][1:]
-    before = [state.clone() for state in arguments[-2:]]
+    before = [state.clone() for state in arguments[-3:-1]]
     with pytest.raises(ValueError, match=r"tegula\.gated_delta_step: \w+ must be"):
         gated_delta_step(*arguments)
-    assert all(map(torch.equal, arguments[-2:], before))
+    assert all(map(torch.equal, arguments[-3:-1], before))

@@ -3,13 +3,13 @@
 // as those of the separate operators.
 
 #include <cmath>
-#include <tuple>
 
 #include "activation/swiglu/kernel.h"
 #include "convolution/causal_conv1d/kernel.h"
 #include "core/scratch.h"
 #include "linear_attention/delta_rule/kernel.h"
 #include "matmul/linear/kernel.h"
+#include "norm/rms_norm/kernel.h"
 #include "torch/call.h"
 
 namespace tegula::bridge {
@@ -56,12 +56,11 @@ TensorView as_heads(const TensorView& rows, Index first, Index heads, Index widt
   return {rows.matrix().at(0, first), rows.dtype, 4, {rows.sizes[0], 1, heads, width}, {rows.strides[0], 0, width, 1}};
 }
 
-// One token of Qwen3.5's gated-delta layer, up to its norm. Returns the rule's output and its gate, both [B * HV, V].
-std::tuple<Tensor, Tensor> gated_delta_step(const Tensor& x, const Tensor& qkv_weight, const Tensor& gate_weight,
-                                            const Tensor& beta_weight, const Tensor& decay_weight,
-                                            const Tensor& conv_weight, const OptionalTensor& conv_bias,
-                                            const Tensor& a_log, const Tensor& dt_bias, const Tensor& conv_state,
-                                            const Tensor& state) {
+// One token of Qwen3.5's gated-delta layer.
+Tensor gated_delta_step(const Tensor& x, const Tensor& qkv_weight, const Tensor& gate_weight, const Tensor& beta_weight,
+                        const Tensor& decay_weight, const Tensor& out_weight, const Tensor& conv_weight,
+                        const OptionalTensor& conv_bias, const Tensor& a_log, const Tensor& dt_bias,
+                        const Tensor& norm_weight, const Tensor& conv_state, const Tensor& state, double eps) {
   Call call("gated_delta_step");
   call.expect_floats("state", state);
   call.expect_layout("state", state, "[B, HV, K, V]");
@@ -82,6 +81,8 @@ std::tuple<Tensor, Tensor> gated_delta_step(const Tensor& x, const Tensor& qkv_w
   call.expect_floats("gate_weight", gate_weight, {heads * value_dim, x.size(2)});
   call.expect_floats("beta_weight", beta_weight, {heads, x.size(2)});
   call.expect_floats("decay_weight", decay_weight, {heads, x.size(2)});
+  call.expect_floats("out_weight", out_weight, {x.size(2), heads * value_dim});
+  call.expect_floats("norm_weight", norm_weight, {value_dim});
   call.expect_floats("conv_weight", conv_weight);
   call.expect_layout("conv_weight", conv_weight, "[C, 1, W]");
   call.expect_shape("conv_weight", conv_weight, {channels, 1, std::max<Index>(conv_weight.size(2), 1)});
@@ -94,11 +95,7 @@ std::tuple<Tensor, Tensor> gated_delta_step(const Tensor& x, const Tensor& qkv_w
   call.expect_no_overlap("conv_state", conv_state);
 
   const DType dtype = Call::dtype_of(x);
-  const Tensor out = Call::empty({batch * heads, value_dim}, dtype);
-  const Tensor gate = Call::empty({batch * heads, value_dim}, dtype);
-  const auto by_token = [&](const Tensor& result) {
-    return TensorView::contiguous(Call::view(result).data, dtype, {batch, heads * value_dim});
-  };
+  Tensor out = Call::empty(shape_of(x), dtype);
 
   Scratch scratch;
   const TensorView rows = Call::view(x).select(1, 0);
@@ -113,6 +110,7 @@ std::tuple<Tensor, Tensor> gated_delta_step(const Tensor& x, const Tensor& qkv_w
                                .new_history = history,
                                .silu = true});
 
+  const TensorView read = temporary(scratch, dtype, batch, heads * value_dim);
   DeltaRuleParams rule;
   rule.q = as_heads(mixed, 0, key_heads, key_dim);
   rule.k = as_heads(mixed, key_heads * key_dim, key_heads, key_dim);
@@ -122,20 +120,25 @@ std::tuple<Tensor, Tensor> gated_delta_step(const Tensor& x, const Tensor& qkv_w
   rule.a_log = Call::view(a_log);
   rule.dt_bias = Call::view(dt_bias);
   rule.initial_state = rule.final_state = Call::writable_view(state);
-  rule.out = as_heads(by_token(out), 0, heads, value_dim);
+  rule.out = as_heads(read, 0, heads, value_dim);
   rule.scale = static_cast<float>(1 / std::sqrt(key_dim));
   rule.normalise = true;
   rule.beta_sigmoid_scale = 1;
   Call::launch(delta_rule, rule);
-  Call::launch(linear, {rows, Call::view(gate_weight), {}, by_token(gate)});
-  return {out, gate};
+
+  const TensorView normed = temporary(scratch, dtype, batch, heads * value_dim);
+  const TensorView gate = project(scratch, rows, gate_weight);
+  Call::launch(rms_norm, {rule.out, as_heads(gate, 0, heads, value_dim), Call::view(norm_weight),
+                          as_heads(normed, 0, heads, value_dim), static_cast<float>(eps)});
+  Call::launch(linear, {normed, Call::view(out_weight), {}, Call::view(out).select(1, 0)});
+  return out;
 }
 
 TEGULA_OPERATOR(gated_mlp_step, "(Tensor x, Tensor gate, Tensor up, Tensor down) -> Tensor");
 TEGULA_OPERATOR(gated_delta_step,
                 "(Tensor x, Tensor qkv_weight, Tensor gate_weight, Tensor beta_weight, Tensor decay_weight, "
-                "Tensor conv_weight, Tensor? conv_bias, Tensor A_log, Tensor dt_bias, Tensor(a!) conv_state, "
-                "Tensor(b!) state) -> (Tensor, Tensor)");
+                "Tensor out_weight, Tensor conv_weight, Tensor? conv_bias, Tensor A_log, Tensor dt_bias, "
+                "Tensor norm_weight, Tensor(a!) conv_state, Tensor(b!) state, float eps) -> Tensor");
 
 }  // namespace
 }  // namespace tegula::bridge

@@ -1,5 +1,7 @@
 """Parts of a layer as one call each, for the few rows of decoding, where calls cost as much as small products."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -8,28 +10,35 @@ from tegula._activation import swiglu
 from tegula._convolution import causal_conv1d_update
 from tegula._delta_rule import fused_recurrent_gated_delta_rule
 from tegula._linear import MEMORY_BOUND_ROWS
+from tegula._norm import rms_norm_gated
 from tegula._operator import native
 from tegula.transformers.linear import Linear
-from tegula.transformers.replacement import STATE, fits, has_hooks, is_dispatch
+from tegula.transformers.replacement import STATE, has_fit_weights, has_hooks, is_dispatch
+
+
+def is_bare(module: Any, kind: type) -> bool:
+    """Whether calling the module would run this replacement on its weight, and do nothing else."""
+    replacement: Any = module.__dict__.get(STATE)
+    return (
+        replacement.__class__ is kind
+        and replacement.own_forward is type(module).forward
+        and is_dispatch(module.__dict__.get("forward"))
+        and not has_hooks(module)
+        and has_fit_weights(module)
+        and module._parameters.get("bias") is None
+    )
 
 
 def bare_weights(x: Tensor, module: nn.Module, names: tuple[str, ...]) -> list[Tensor] | None:
-    """The weights of these children, if x is that small and calling them would do nothing but multiply."""
+    """The weights of these children, if x has few rows and they are bare linear layers."""
     if x.dim() == 0 or x.numel() > MEMORY_BOUND_ROWS * x.shape[-1] or torch._C._is_any_autocast_enabled():
         return None
-    weights: list[Tensor] = []
+    weights = []
     for name in names:
-        child = module._modules.get(name)
-        if type(child) is not nn.Linear or type(child.__dict__.get(STATE)) is not Linear:
+        child: Any = module._modules.get(name)
+        if child is None or not is_bare(child, Linear):
             return None
-        if has_hooks(child) or not is_dispatch(child.__dict__.get("forward")):
-            return None
-        # Parametrising a bias takes its name out of _parameters.
-        parameters = child._parameters
-        weight = parameters.get("weight")
-        if weight is None or not fits(weight) or "bias" not in parameters or parameters["bias"] is not None:
-            return None
-        weights.append(weight)
+        weights.append(child._parameters["weight"])
     return weights
 
 
@@ -42,26 +51,24 @@ def _project(x: Tensor, weight: Tensor) -> Tensor:
     return F.linear(x.float(), weight.float()).to(x.dtype)
 
 
-def _fake_delta_step(x: Tensor, *rest: Tensor) -> tuple[Tensor, Tensor]:
-    batch, heads, _, value_dim = rest[-1].shape
-    return x.new_empty(batch * heads, value_dim), x.new_empty(batch * heads, value_dim)
-
-
-@native("gated_delta_step", fake=_fake_delta_step)
+@native("gated_delta_step", fake=lambda x, *_: x.new_empty(x.shape))
 def gated_delta_step(
     x: Tensor,
     qkv_weight: Tensor,
     gate_weight: Tensor,
     beta_weight: Tensor,
     decay_weight: Tensor,
+    out_weight: Tensor,
     conv_weight: Tensor,
     conv_bias: Tensor | None,
     A_log: Tensor,
     dt_bias: Tensor,
+    norm_weight: Tensor,
     conv_state: Tensor,
     state: Tensor,
-) -> tuple[Tensor, Tensor]:
-    """One token [B, 1, D] of Qwen3.5's layer, with both states in place. Returns its norm's inputs, [B * HV, V]."""
+    eps: float,
+) -> Tensor:
+    """One token [B, 1, D] of Qwen3.5's layer, with both states in place."""
     batch, heads, key_dim, value_dim = state.shape
     mixed = causal_conv1d_update(_project(x, qkv_weight)[:, 0], conv_state, conv_weight[:, 0], conv_bias, "silu")
     keys, v = mixed.tensor_split([mixed.shape[1] - heads * value_dim], 1)
@@ -82,4 +89,5 @@ def gated_delta_step(
     )
     assert last is not None
     state.copy_(last)
-    return out.reshape(-1, value_dim), _project(x, gate_weight).reshape(-1, value_dim)
+    normed = rms_norm_gated(out, _project(x, gate_weight).view_as(out), norm_weight, eps=eps)
+    return _project(normed.flatten(2), out_weight)

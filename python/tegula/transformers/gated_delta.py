@@ -10,8 +10,10 @@ from torch import Tensor, nn
 import tegula
 from tegula.transformers import trial
 from tegula.transformers.caches import caches_for, last_inputs
-from tegula.transformers.decode_step import bare_weights, gated_delta_step
+from tegula.transformers.decode_step import bare_weights, gated_delta_step, is_bare
+from tegula.transformers.norms import GatedNorm
 from tegula.transformers.replacement import (
+    STATE,
     UNFIT_WEIGHTS,
     Replacement,
     fits,
@@ -21,7 +23,7 @@ from tegula.transformers.replacement import (
 )
 
 KNOWN_ARGUMENTS = {"hidden_states", "cache", "cache_params", "cache_position", "attention_mask", "kwargs"}
-PROJECTIONS = ("in_proj_qkv", "in_proj_z", "in_proj_b", "in_proj_a")
+PROJECTIONS = ("in_proj_qkv", "in_proj_z", "in_proj_b", "in_proj_a", "out_proj")
 
 # Some releases call these packages' GPU kernels whatever the device, once they are installed.
 GPU_PACKAGES = ("fla", "causal_conv1d")
@@ -69,13 +71,15 @@ class GatedDelta(Replacement):
 
         x = self.mask_padding(x, kwargs.get("attention_mask"))
         weights = bare_weights(x, module, PROJECTIONS) if tokens == 1 and depth is None else None
-        if weights and past_inputs is not None and state is not None:
-            conv, own = module._modules["conv1d"]._parameters, module._parameters
-            arguments = (*weights, conv["weight"], conv.get("bias"), own["A_log"], own["dt_bias"], past_inputs, state)
+        children = module._modules
+        if weights and past_inputs is not None and state is not None and is_bare(children["norm"], GatedNorm):
+            conv, norm, own = children["conv1d"]._parameters, children["norm"], module._parameters
+            weights += [conv["weight"], conv.get("bias"), own["A_log"], own["dt_bias"], norm._parameters["weight"]]
+            arguments: Any = (x, *weights, past_inputs, state, getattr(norm, norm.__dict__[STATE].eps_name))
             self.caches.count_token(cache, module.layer_idx)
-            out, gate = gated_delta_step(x, *arguments)
+            out = gated_delta_step(*arguments)
             self.caches.write_state(cache, module.layer_idx, state)  # Copies nothing, but the cache may take note.
-            return finish(module, out, gate, batch, tokens)
+            return out
 
         qkv, gate, beta, decay = project(module, x)
         mixed = self.convolve(module, qkv.mT, cache, past_inputs, seq_idx, recording=depth is not None)
@@ -90,7 +94,10 @@ class GatedDelta(Replacement):
         if cache is not None:
             # A cache goes on from the end of the row, so of packed sequences it keeps the last.
             self.caches.write_state(cache, module.layer_idx, states if cu_seqlens is None else states[-1:])
-        return finish(module, out.reshape(-1, module.head_v_dim), gate.reshape(-1, module.head_v_dim), batch, tokens)
+
+        normed = children["norm"](out.reshape(-1, module.head_v_dim), gate.reshape(-1, module.head_v_dim))
+        result: Tensor = children["out_proj"](normed.reshape(batch, tokens, module.value_dim))
+        return result
 
     def convolve(
         self, module: Any, x: Tensor, cache: Any, past: Tensor | None, seq_idx: Tensor | None, *, recording: bool
@@ -157,12 +164,6 @@ def project(module: Any, x: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         children["in_proj_qkvz"](x), children["in_proj_ba"](x)
     )
     return torch.cat([q.flatten(2), k.flatten(2), v.flatten(2)], -1), gate, beta, decay
-
-
-def finish(module: Any, out: Tensor, gate: Tensor, batch: int, tokens: int) -> Tensor:
-    children = module._modules
-    result: Tensor = children["out_proj"](children["norm"](out, gate).reshape(batch, tokens, module.value_dim))
-    return result
 
 
 def delta_rule(
