@@ -13,14 +13,14 @@ from tegula._linear import MEMORY_BOUND_ROWS
 from tegula._norm import rms_norm_gated
 from tegula._operator import native
 from tegula.transformers.linear import Linear
-from tegula.transformers.replacement import STATE, has_fit_weights, has_hooks, is_dispatch
+from tegula.transformers.replacement import STATE, Replacement, has_fit_weights, has_hooks, is_dispatch
 
 
-def is_bare(module: Any, kind: type) -> bool:
+def is_bare(module: Any, kind: type[Replacement]) -> bool:
     """Whether calling the module would run this replacement on its weight, and do nothing else."""
-    replacement: Any = module.__dict__.get(STATE)
+    replacement = module.__dict__.get(STATE)
     return (
-        replacement.__class__ is kind
+        type(replacement) is kind
         and replacement.own_forward is type(module).forward
         and is_dispatch(module.__dict__.get("forward"))
         and not has_hooks(module)
