@@ -88,6 +88,7 @@ TEST_P(Gemm, EveryInstanceTakesEveryTypeAndLayout) {
       for (const Layout a_layout : kLayouts) {
         for (const Layout b_layout : kLayouts) {
           ran.merge(check({1, 37, 35, {a_type, a_layout}, {b_type, b_layout}}));
+          ran.merge(check({37, 2, 35, {a_type, a_layout}, {b_type, b_layout}}));
           ran.merge(check({7, 67, 18, {a_type, a_layout}, {b_type, b_layout}, {a_type, a_layout}}));
         }
       }
