@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import importlib.resources
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -35,8 +36,10 @@ def _load(name: str) -> ctypes.CDLL:
         return ctypes.CDLL(_path(name))
     except OSError as error:
         # Each library needs a symbol named after its build id, so a stale one fails before any of its code runs.
-        if "tegula_build_" in str(error):
-            raise ImportError(f"tegula: {name} comes from another build than libtegula.so; reinstall tegula") from None
+        # It may be one that this library depends on.
+        if stale := re.search(r"(libtegula_\w+\.so)\W.*tegula_build_", str(error)):
+            message = f"tegula: {stale[1]} comes from another build than libtegula.so; reinstall tegula"
+            raise ImportError(message) from None
         raise
 
 
