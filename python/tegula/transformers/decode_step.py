@@ -4,12 +4,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from tegula._activation import swiglu
 from tegula._convolution import causal_conv1d_update
 from tegula._delta_rule import fused_recurrent_gated_delta_rule
-from tegula._linear import MEMORY_BOUND_ROWS
+from tegula._linear import MEMORY_BOUND_ROWS, linear
 from tegula._norm import rms_norm_gated
 from tegula._operator import native
 from tegula.transformers.linear import Linear
@@ -44,11 +43,7 @@ def bare_weights(x: Tensor, module: nn.Module, names: tuple[str, ...]) -> list[T
 
 @native("gated_mlp_step")
 def gated_mlp_step(x: Tensor, gate: Tensor, up: Tensor, down: Tensor) -> Tensor:
-    return _project(swiglu(_project(x, gate), _project(x, up)), down)
-
-
-def _project(x: Tensor, weight: Tensor) -> Tensor:
-    return F.linear(x.float(), weight.float()).to(x.dtype)
+    return linear(swiglu(linear(x, gate), linear(x, up)), down)
 
 
 @native("gated_delta_step", fake=lambda x, *_: x.new_empty(x.shape))
@@ -70,15 +65,15 @@ def gated_delta_step(
 ) -> Tensor:
     """One token [B, 1, D] of Qwen3.5's layer, with both states in place."""
     batch, heads, key_dim, value_dim = state.shape
-    mixed = causal_conv1d_update(_project(x, qkv_weight)[:, 0], conv_state, conv_weight[:, 0], conv_bias, "silu")
+    mixed = causal_conv1d_update(linear(x, qkv_weight)[:, 0], conv_state, conv_weight[:, 0], conv_bias, "silu")
     keys, v = mixed.tensor_split([mixed.shape[1] - heads * value_dim], 1)
     q, k = keys.reshape(batch, 2, 1, -1, key_dim).unbind(1)
     out, last = fused_recurrent_gated_delta_rule(
         q,
         k,
         v.reshape(batch, 1, heads, value_dim),
-        g=_project(x, decay_weight),
-        beta=_project(x, beta_weight),
+        g=linear(x, decay_weight),
+        beta=linear(x, beta_weight),
         initial_state=state.clone(),
         output_final_state=True,
         use_qk_l2norm_in_kernel=True,
@@ -89,5 +84,5 @@ def gated_delta_step(
     )
     assert last is not None
     state.copy_(last)
-    normed = rms_norm_gated(out, _project(x, gate_weight).view_as(out), norm_weight, eps=eps)
-    return _project(normed.flatten(2), out_weight)
+    normed = rms_norm_gated(out, linear(x, gate_weight).view_as(out), norm_weight, eps=eps)
+    return linear(normed.flatten(2), out_weight)
