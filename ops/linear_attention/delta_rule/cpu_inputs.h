@@ -7,7 +7,7 @@
 
 namespace tegula::TEGULA_ISA {
 
-// Work within a chunk grows with its length, and passes over the state become fewer. 16 was measured to be best.
+// A longer chunk passes over the state less often, but adds work within it: already 15% for heads of 128.
 inline constexpr Index kChunk = 16;
 
 // One value head of one batch entry, and some columns of its state. Rows are tokens; absent arguments have null data.
