@@ -2,7 +2,8 @@ find_package(Threads REQUIRED)
 
 add_library(tegula SHARED
   capi/capi.cpp
-  core/error.cpp core/executor.cpp core/isa.cpp core/launcher.cpp core/scratch.cpp core/thread_pool.cpp
+  core/error.cpp core/executor.cpp core/isa.cpp core/launcher.cpp core/scratch.cpp core/sequences.cpp
+  core/thread_pool.cpp
   gemm/manifest.cpp
   tile/tile.cpp
   $<TARGET_OBJECTS:tegula_build_id>)
