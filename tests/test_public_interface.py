@@ -5,6 +5,8 @@ To accept one: python tests/test_public_interface.py > tests/public_interface.tx
 
 import argparse
 import inspect
+import subprocess
+import sys
 from pathlib import Path
 
 import tegula
@@ -49,7 +51,18 @@ def test_the_public_interface_is_the_snapshot():
 
 
 def test_every_public_name_is_documented():
-    assert [name for name in tegula.__all__ if not getattr(tegula, name).__doc__] == []
+    modules = [tegula, *(getattr(tegula.compat, name) for name in tegula.compat.__all__)]
+    assert [name for module in modules for name in module.__all__ if not getattr(module, name).__doc__] == []
+
+
+def test_compat_packages_load_on_first_use():
+    code = """
+        import sys, tegula
+        assert "tegula.compat.pto_kernels" not in sys.modules
+        assert tegula.compat.pto_kernels is sys.modules["tegula.compat.pto_kernels"]
+        assert not hasattr(tegula.compat, "no_such_project")
+    """
+    subprocess.run([sys.executable, "-c", inspect.cleandoc(code)], check=True)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Fused operators for PyTorch, written in C++ on tiles."""
 
+from tegula import compat
 from tegula._activation import swiglu
 from tegula._convolution import causal_conv1d_fn, causal_conv1d_update
 from tegula._delta_rule import chunk_gated_delta_rule, fused_recurrent_gated_delta_rule
@@ -17,6 +18,7 @@ __all__ = [
     "causal_conv1d_fn",
     "causal_conv1d_update",
     "chunk_gated_delta_rule",
+    "compat",
     "fused_recurrent_gated_delta_rule",
     "linear",
     "pack_weight",

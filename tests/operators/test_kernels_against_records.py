@@ -1,6 +1,7 @@
 """What every operator owes its caller, on every instruction set."""
 
 import functools
+import inspect
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -16,7 +17,8 @@ STRUCTURAL_CHECKS = [checks.check_layouts, checks.check_broadcasts, checks.check
 
 
 def test_every_public_operator_has_a_record():
-    functions = {name for name in tegula.__all__ if not isinstance(getattr(tegula, name), type)}
+    modules = [tegula, *(getattr(tegula.compat, name) for name in tegula.compat.__all__)]
+    functions = {name for each in modules for name in each.__all__ if inspect.isfunction(getattr(each, name))}
     assert functions - {"accelerate", "acceleration_report", "restore"} <= set(load_records())
 
 

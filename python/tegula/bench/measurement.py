@@ -70,12 +70,12 @@ def measure(record: Record, benchmark: Benchmark, seconds: float) -> Measurement
     results = _tensors(record.unwrap(ours()))
     for name, peer in peers.items():
         if not _agree(results, _tensors(peer())):
-            raise DisagreementError(f"{record.name} and {name} disagree on {benchmark.label}")
+            raise DisagreementError(f"{record.short_name} and {name} disagree on {benchmark.label}")
     moved = _bytes_moved(record, benchmark, results)
 
     own_times, *peer_times = time_in_turn([ours, *peers.values()], seconds)
     return Measurement(
-        operator=record.name,
+        operator=record.short_name,
         case=benchmark.label,
         operations=benchmark.operations,
         bytes=moved,

@@ -23,7 +23,10 @@ def add_operator_names(parser: argparse.ArgumentParser) -> None:
 
 
 def select_records(names: Sequence[str]) -> list[Record]:
+    """Takes a path under `tegula` too."""
     records = load_records()
+    short_names = {record.name: name for name, record in records.items()}
+    names = [short_names.get(name, name) for name in names]
     for name in names:
         if name not in records:
             close = difflib.get_close_matches(name, records)

@@ -68,7 +68,7 @@ def _measure_all(records: list[Record], seconds: float) -> tuple[Limits, list[Me
         for record in records:
             progress.advance(task)
             for benchmark in record.benchmarks():
-                progress.update(task, description=f"{record.name}, {benchmark.label}", refresh=True)
+                progress.update(task, description=f"{record.short_name}, {benchmark.label}", refresh=True)
                 try:
                     measurements.append(measure(record, benchmark, seconds))
                 except DisagreementError as error:

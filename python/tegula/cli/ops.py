@@ -22,7 +22,7 @@ def _operators() -> list[dict[str, str]]:
             "name": name,
             "family": record.family,
             "summary": record.summary,
-            "cpu": "native" if name.rpartition(".")[2] in native else "PyTorch",
+            "cpu": "native" if name in native else "PyTorch",
         }
         for name, record in load_records().items()
     ]

@@ -51,14 +51,14 @@ def _cases(record: Record) -> Iterator[tuple[Arguments, Callable[[], None]]]:
 
 
 def _verify(record: Record, instruction_set: str) -> Outcome:
-    outcome = Outcome(record.name, instruction_set)
+    outcome = Outcome(record.short_name, instruction_set)
     with _native.use_instruction_set(instruction_set):
         for arguments, check in _cases(record):
             outcome.checks += 1
             try:
                 check()
             except Exception as error:  # Whatever a kernel raises is a finding, and the other checks still count.
-                outcome.failures.append(f"{record.name}({describe(arguments)}): {type(error).__name__}: {error}")
+                outcome.failures.append(f"{record.short_name}({describe(arguments)}): {type(error).__name__}: {error}")
     return outcome
 
 
@@ -84,7 +84,7 @@ def run(arguments: argparse.Namespace) -> int:
     with progress_bar() as progress:
         task = progress.add_task("", total=len(records) * len(instruction_sets))
         for record, instruction_set in itertools.product(records, instruction_sets):
-            progress.update(task, description=f"{record.name} on {instruction_set}", refresh=True)
+            progress.update(task, description=f"{record.short_name} on {instruction_set}", refresh=True)
             outcomes.append(_verify(record, instruction_set))
             progress.advance(task)
 

@@ -157,7 +157,7 @@ def check_refusal(record: Record, invalid: Invalid) -> None:
         try:
             record.operator(**invalid.arguments)
         except (ValueError, TypeError) as error:
-            wanted = rf"tegula\.{re.escape(record.name)}: {invalid.culprit} must .+, got .+"
+            wanted = rf"tegula\.{record.short_name}: {invalid.culprit} must .+, got .+"
             if not re.match(wanted, str(error)):
                 raise AssertionError(f"the error for a bad {invalid.culprit} reads: {error}") from error
         else:

@@ -70,9 +70,26 @@ class Record:
     """Turns an opaque result into tensors."""
 
     @property
-    def operator(self) -> Callable[..., Any]:
+    def short_name(self) -> str:
+        """The name that its errors, its library and the command line use."""
+        return self.name.rpartition(".")[2]
+
+    @property
+    def function(self) -> Callable[..., Any]:
         function: Callable[..., Any] = attrgetter(self.name)(tegula)
         return function
+
+    @property
+    def operator(self) -> Callable[..., Any]:
+        """The function, taking even its positional-only arguments by name."""
+        function = self.function
+        parameters = inspect.signature(function).parameters.values()
+        positional = [each.name for each in parameters if each.kind is each.POSITIONAL_ONLY]
+
+        def by_name(**arguments: Any) -> Any:
+            return function(*[arguments.pop(name) for name in positional], **arguments)
+
+        return by_name if positional else function
 
     @property
     def family(self) -> str:
@@ -80,15 +97,15 @@ class Record:
 
     @property
     def main_input(self) -> str:
-        return next(iter(inspect.signature(self.operator).parameters))
+        return next(iter(inspect.signature(self.function).parameters))
 
 
 @functools.cache
 def load_records() -> Mapping[str, Record]:
-    """All records by name, family after family."""
+    """All records by short name, family after family."""
     found: dict[str, Record] = {}
     for entry in pkgutil.iter_modules(records.__path__):
         for value in vars(importlib.import_module(f"{records.__name__}.{entry.name}")).values():
-            if isinstance(value, Record) and found.setdefault(value.name, value) is not value:
-                raise ValueError(f"two records describe {value.name}")
+            if isinstance(value, Record) and found.setdefault(value.short_name, value) is not value:
+                raise ValueError(f"two records describe {value.short_name}")
     return found

@@ -1,0 +1,1 @@
+tegula_add_op(OPERATORS pto_gdn_chunk_cumsum pto_kda_gate_cumsum)
