@@ -20,7 +20,7 @@ constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
 using Function = SimdFunctions::Unary;
 
-enum class UlpOf : std::uint8_t { result, argument };
+enum class UlpOf : std::uint8_t { result, argument, one };
 
 float at(Function function, float x) {
   std::array<float, 16> lanes{};
@@ -30,11 +30,12 @@ float at(Function function, float x) {
 }
 
 double error_in_ulp(float x, float actual, double exact, UlpOf unit) {
+  if (unit == UlpOf::one && std::isinf(x * x * x)) return 0;
   if (std::isnan(actual) || std::isnan(exact)) return std::isnan(actual) == std::isnan(exact) ? 0 : kInfinity;
   // Infinity counts as the number after the largest.
   const auto finite = [](double value) { return std::clamp(value, -0x1p128, 0x1p128); };
-  return std::abs(finite(actual) - finite(exact)) /
-         reference::ulp(DType::f32, finite(unit == UlpOf::result ? exact : x));
+  const double scale = unit == UlpOf::one ? 1 : finite(unit == UlpOf::result ? exact : x);
+  return std::abs(finite(actual) - finite(exact)) / reference::ulp(DType::f32, scale);
 }
 
 void expect_within(double bound, Function function, double (*exact)(double), UlpOf unit = UlpOf::result) {
@@ -67,6 +68,17 @@ TEST_P(Math, SiluIsWithinItsBound) { expect_within(4, simd().silu, reference::si
 TEST_P(Math, GeluIsWithinItsBound) { expect_within(5, simd().gelu, reference::gelu, UlpOf::argument); }
 TEST_P(Math, GeluTanhIsWithinItsBound) { expect_within(4, simd().gelu_tanh, reference::gelu_tanh, UlpOf::argument); }
 TEST_P(Math, SqrtIsCorrectlyRounded) { expect_within(0.5, simd().sqrt, std::sqrt); }
+
+template <Activation kind>
+double slope(double x) {
+  return reference::slope(kind, x);
+}
+
+TEST_P(Math, SlopesAreWithinTheirBound) {
+  expect_within(5, simd().silu_slope, slope<Activation::silu>, UlpOf::one);
+  expect_within(5, simd().gelu_slope, slope<Activation::gelu>, UlpOf::one);
+  expect_within(5, simd().gelu_tanh_slope, slope<Activation::gelu_tanh>, UlpOf::one);
+}
 
 TEST_P(Math, SpecialArgumentsGiveTheLimit) {
   const SimdFunctions& f = simd();

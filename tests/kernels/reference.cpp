@@ -72,4 +72,9 @@ double activate(Activation activation, double x) {
   }
 }
 
+double slope(Activation activation, double x) {
+  const double step = 0x1p-20 * (activation == Activation::relu ? std::abs(x) + 0x1p-200 : std::abs(x) + 1);
+  return (activate(activation, x + step) - activate(activation, x - step)) / (2 * step);
+}
+
 }  // namespace tegula::test::reference

@@ -21,5 +21,7 @@ double silu(double x);
 double gelu(double x);
 double gelu_tanh(double x);
 double activate(Activation activation, double x);
+// Its derivative, by central differences.
+double slope(Activation activation, double x);
 
 }  // namespace tegula::test::reference
