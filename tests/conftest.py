@@ -29,6 +29,12 @@ def record(request):
     return load_records()[request.param]
 
 
+@pytest.fixture(params=[name for name, record in load_records().items() if record.backward])
+def trainable(request):
+    """Runs the test for each operator that has a backward kernel."""
+    return load_records()[request.param]
+
+
 @pytest.fixture(params=list(TYPE_CHOICES))
 def types(request):
     """Runs the test in each float type, and with them mixed."""

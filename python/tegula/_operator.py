@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from tegula import _native  # noqa: F401 (loading the libraries defines torch.ops.tegula)
+from tegula._autograd import Backward, Derivative
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -32,6 +33,7 @@ GRADIENTS = "gradients"
 _library = torch.library.Library("tegula", "FRAGMENT")
 _routing = _Routing()
 _warned: set[str] = set()
+_backward_operators: dict[str, Callable[..., Any]] = {}
 
 
 def warn_once(key: str, message: str, stacklevel: int = 3) -> None:
@@ -133,37 +135,64 @@ def _raise_if_refusal(error: RuntimeError) -> None:
         raise ValueError(str(error)) from None
 
 
+def _with_refusals(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    try:
+        return kernel(*args, **kwargs)
+    except RuntimeError as error:
+        _raise_if_refusal(error)
+        raise
+
+
 def _warn_of_fallback(name: str, obstacle: str) -> None:
     lack = "needs gradients" if obstacle == GRADIENTS else f"has no {obstacle} kernel"
     warn_once(obstacle, f"tegula.{_public(name)} {lack}, so it runs as plain PyTorch", stacklevel=4)
 
 
-def _autograd_route(name: str, kernel: Any, plain: Callable[..., Any]) -> Callable[..., Any]:
-    """A graph that was recorded without gradients may be run with them, and no longer holds our Python."""
+def _backward_operator(derivative: Derivative) -> Callable[..., Any]:
+    """It is an operator like any other, so its plain form takes over when it needs gradients in turn."""
+    name = derivative.backward.name
+    if name not in _backward_operators:
+        _backward_operators[name] = native(name, fake=derivative.fake_backward)(derivative.plain_backward)
+    return _backward_operators[name]
 
-    def route(keys: Any, *args: Any, **kwargs: Any) -> Any:
-        if needs_gradients(*args, *kwargs.values()):
-            _warn_of_fallback(name, GRADIENTS)
-            return plain(*args, **kwargs)
+
+def _autograd_route(
+    name: str, kernel: Any, plain: Callable[..., Any], derivative: Derivative | None
+) -> Callable[..., Any]:
+    """Gradients are recorded here, where graphs find them too, even one that was made without gradients."""
+    backward = derivative and _backward_operator(derivative)
+
+    def below_autograd(keys: Any, *args: Any, **kwargs: Any) -> Any:
         with torch._C._AutoDispatchBelowAutograd():
             return kernel.redispatch(keys & torch._C._after_autograd_keyset, *args, **kwargs)
+
+    def route(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        if not needs_gradients(*args, *kwargs.values()):
+            return below_autograd(keys, *args, **kwargs)
+        if derivative and backward and not _under_transform() and derivative.serves(args, kwargs):
+            return derivative.record(functools.partial(below_autograd, keys), backward, derivative.bind(args, kwargs))
+        _warn_of_fallback(name, GRADIENTS)
+        return plain(*args, **kwargs)
 
     return route
 
 
-def native(name: str, *, fake: Callable[..., Any] | None = None) -> Callable[[Function], Function]:
+def native(
+    name: str, *, fake: Callable[..., Any] | None = None, backward: Backward | None = None
+) -> Callable[[Function], Function]:
     """Makes a function run `torch.ops.tegula.NAME`, whose schema must have the same arguments and defaults.
 
-    The function's body, in plain PyTorch, serves other devices and calls that need gradients. Unless `fake` is given,
-    it also tells torch.compile the shapes and types of the results, which are then contiguous.
+    The function's body, in plain PyTorch, serves other devices and the derivatives that `backward` does not give.
+    Unless `fake` is given, it also tells torch.compile the shapes and types of the results, which are then contiguous.
     """
     kernel, direct = getattr(torch.ops.tegula, name).default, getattr(torch.ops.tegula, name).direct
     mutated = [(index, argument.name) for index, argument in enumerate(kernel._schema.arguments) if argument.is_write]
 
     def decorate(plain: Function) -> Function:
+        derivative = Derivative(kernel, plain, backward) if backward else None
         for overload in (kernel, direct):
             torch.library.register_fake(overload, _on_one_device(name, fake or _fake_from(plain)), lib=_library)
-        _library.impl(name, _autograd_route(name, kernel, plain), "Autograd", with_keyset=True)
+        _library.impl(name, _autograd_route(name, kernel, plain, derivative), "Autograd", with_keyset=True)
 
         @functools.wraps(plain)
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -176,6 +205,8 @@ def native(name: str, *, fake: Callable[..., Any] | None = None) -> Callable[[Fu
                     _check(name, plain, args, kwargs)
                 if forced:
                     return plain(*args, **kwargs)
+                if derivative is not None and not _under_transform() and derivative.serves(args, kwargs):
+                    return _with_refusals(kernel, args, kwargs)
                 if obstacle and obstacle != "meta":
                     _warn_of_fallback(name, obstacle)
                     return plain(*args, **kwargs)

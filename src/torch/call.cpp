@@ -222,6 +222,13 @@ Tensor Call::empty_strided(const Shape& shape, const Shape& strides, DType dtype
   return tensor;
 }
 
+OptionalTensor Gradients::next(const OptionalTensor& argument, Allocate* allocate) {
+  const bool is_needed = (std::exchange(needed_, needed_ >> 1) & 1) != 0;
+  if (!is_needed || !argument) return std::nullopt;
+  return list_.emplace_back(allocate != nullptr ? allocate(*argument)
+                                                : Call::empty(shape_of(*argument), Call::dtype_of(*argument)));
+}
+
 bool Call::checking_only() { return checking; }
 
 CheckingOnly::CheckingOnly() { checking = true; }

@@ -77,6 +77,23 @@ class Call {
   std::forward_list<Tensor> copies_;
 };
 
+// What a backward operator returns. Bit i of `needed` asks for the gradient of its i-th differentiable argument.
+class Gradients {
+ public:
+  using Allocate = Tensor(const Tensor& argument);
+
+  explicit Gradients(Index needed) : needed_(needed) {}
+
+  // Call this for each differentiable argument in turn. If its gradient is needed, that is allocated, with its shape
+  // and type, and contiguous unless `allocate` is given.
+  OptionalTensor next(const OptionalTensor& argument, Allocate* allocate = nullptr);
+  const std::vector<Tensor>& list() const { return list_; }
+
+ private:
+  Index needed_;
+  std::vector<Tensor> list_;
+};
+
 // While it lives, this thread's operators check their arguments, touch no data and launch nothing.
 class CheckingOnly {
  public:

@@ -41,6 +41,10 @@ class NativeCalls(TorchDispatchMode):
         super().__init__()
         self.calls = []
 
+    @property
+    def names(self):
+        return [operator.name().removeprefix("tegula::") for operator, _, _ in self.calls]
+
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
         if operator.namespace == "tegula" and not operator.name().startswith("tegula::check_"):
             self.calls.append((operator, args, kwargs or {}))

@@ -1,4 +1,4 @@
-"""The plain PyTorch form of each operator, which serves gradients and other devices."""
+"""The plain PyTorch form of each operator, which serves other devices, and derivatives that have no kernel."""
 
 import warnings
 
@@ -64,7 +64,8 @@ def test_gradients(record):
         return joined(torch.autograd.grad(result, inputs, cotangent, materialize_grads=True)), len(result)
 
     def check(record, arguments):
-        got, outputs = gradients(lambda leaves: results_of(record.operator, record, leaves), arguments)
+        with plain_pytorch():
+            got, outputs = gradients(lambda leaves: results_of(record.operator, record, leaves), arguments)
         exact = in_float64(arguments)
         packed = {name: exact.pop(name) for name, x in arguments.items() if isinstance(x, tegula.PackedWeight)}
         want, _ = gradients(lambda leaves: checks.run_reference(record, leaves | packed), exact)
@@ -82,7 +83,7 @@ def test_refusals_when_gradients_are_needed(record):
 
 
 @pytest.mark.usefixtures("not_yet_warned")
-def test_needing_gradients_warns_once(record):
+def test_needing_gradients_warns_once_unless_they_are_native(record):
     arguments = with_gradients(next(finite_samples(record)))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -92,7 +93,7 @@ def test_needing_gradients_warns_once(record):
         assert not caught
         for _ in range(2):
             results_of(record.operator, record, arguments)
-    assert [warning.category for warning in caught] == [tegula.FallbackWarning]
+    assert [warning.category for warning in caught] == ([] if record.backward else [tegula.FallbackWarning])
 
 
 def test_forward_mode_derivatives_are_not_lost(record):

@@ -12,6 +12,16 @@ struct SwigluParams {
   TensorView out;
 };
 
+// The same holds for these. Either gradient is optional.
+struct SwigluBackwardParams {
+  TensorView gate;
+  TensorView up;
+  TensorView d_out;
+  TensorView d_gate;
+  TensorView d_up;
+};
+
 TEGULA_API extern const Kernel<SwigluParams> swiglu;
+TEGULA_API extern const Kernel<SwigluBackwardParams> swiglu_backward;
 
 }  // namespace tegula

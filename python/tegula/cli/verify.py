@@ -18,7 +18,7 @@ from tegula.cli._shared import (
     select_records,
 )
 from tegula.cli.errors import CommandError
-from tegula.testing import checks
+from tegula.testing import checks, gradient_checks
 from tegula.testing.inputs import TYPE_CHOICES, Arguments, Draw, describe
 from tegula.testing.record import Record
 
@@ -40,11 +40,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _cases(record: Record) -> Iterator[tuple[Arguments, Callable[[], None]]]:
-    """Values in every type; then, with types mixed, the layouts and thread counts; then the refusals."""
+    """Values in every type; then, with types mixed, the layouts and thread counts; then the gradients and refusals."""
     plan = [(checks.check_values, types) for types in TYPE_CHOICES]
     plan += [(checks.check_layouts, "mixed"), (checks.check_thread_counts, "mixed")]
     for check, types in plan:
         for arguments in record.samples(Draw(types)):
+            yield arguments, partial(check, record, arguments)
+    plan = [(gradient_checks.check_values, types) for types in TYPE_CHOICES]
+    for check, types in plan + [(check, "mixed") for check in gradient_checks.STRUCTURAL_CHECKS]:
+        for arguments in gradient_checks.gradient_samples(record, Draw(types)):
             yield arguments, partial(check, record, arguments)
     for invalid in checks.invalid_calls(record):
         yield invalid.arguments, partial(checks.check_refusal, record, invalid)

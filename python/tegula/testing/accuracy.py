@@ -17,26 +17,29 @@ _ROUNDINGS_PER_TERM = 16
 _UNDERFLOW = _FP32.tiny / _FP32.eps
 
 
-def fp32_error(exact: Tensor, terms: int) -> Tensor:
+def fp32_error(exact: Tensor, terms: int, cancelled: Tensor | float = 0.0) -> Tensor:
     """The error allowed to an fp32 evaluation in which each element is a sum of this many terms.
 
     Summing n terms in order errs by 0.3 sqrt(n) roundoffs of a typical sum (one standard deviation), however small
     cancellation has made the element itself. 2 sqrt(n) is then seven deviations. Without a sum, the error is relative.
+    Where the maths makes whole results far smaller than their terms, `cancelled` is the size of those terms.
     """
     size = exact.abs().nan_to_num(0.0, posinf=0.0)
     if terms:
         size = size + size.square().sum().div(size.count_nonzero().clamp_min(1)).sqrt()
-    return (_ROUNDINGS_PER_TERM + 2 * math.sqrt(terms)) * _ROUNDOFF * size + _UNDERFLOW
+    return (_ROUNDINGS_PER_TERM + 2 * math.sqrt(terms)) * _ROUNDOFF * (size + cancelled) + _UNDERFLOW
 
 
-def assert_accurate(got: Tensor, exact: Tensor, terms: int = 0, name: str = "result") -> None:
+def assert_accurate(
+    got: Tensor, exact: Tensor, terms: int = 0, name: str = "result", cancelled: Tensor | float = 0.0
+) -> None:
     """Floats must be as the module describes, with NaN where the reference has it. Other types must be equal."""
     if got.shape != exact.shape:
         raise AssertionError(f"{name} has shape {list(got.shape)}, expected {list(exact.shape)}")
     got, exact = got.detach(), exact.detach()
     lowest = highest = exact
     if got.is_floating_point():
-        error = fp32_error(exact.double(), terms)
+        error = fp32_error(exact.double(), terms, cancelled)
         lowest, highest = (exact - error).to(got.dtype), (exact + error).to(got.dtype)
     wrong = ~((lowest <= got) & (got <= highest) | got.isnan() & exact.isnan())
     if wrong.any():

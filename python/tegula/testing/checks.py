@@ -37,7 +37,7 @@ def torch_threads(count: int) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _unchanged(arguments: Arguments) -> Iterator[None]:
+def unchanged(arguments: Arguments) -> Iterator[None]:
     """Watches whole storages, so that a write into the gaps of a strided tensor shows too."""
     storages = {
         name: torch.empty(0, dtype=torch.uint8).set_(value.untyped_storage())
@@ -66,7 +66,7 @@ def run_reference(record: Record, arguments: Arguments) -> Results:
 def run_operator(record: Record, arguments: Arguments) -> Results:
     """Calls the operator with outputs and scratch memory full of NaN, and puts back what it wrote in place."""
     originals = {name: arguments[name].clone() for name in record.mutates if arguments.get(name) is not None}
-    with _unchanged(arguments):
+    with unchanged(arguments):
         with _native.poisoned_memory():
             returned = record.unwrap(record.operator(**arguments))
         results = map_tensors(torch.clone, name_results(record, returned, arguments))
@@ -153,7 +153,7 @@ def invalid_calls(record: Record) -> Iterator[Invalid]:
 
 def check_refusal(record: Record, invalid: Invalid) -> None:
     """The call raises an error that names the operator and the argument, and has written nothing."""
-    with _unchanged(invalid.arguments):
+    with unchanged(invalid.arguments):
         try:
             record.operator(**invalid.arguments)
         except (ValueError, TypeError) as error:

@@ -46,6 +46,18 @@ class Benchmark:
 
 
 @dataclass(frozen=True)
+class BackwardKernel:
+    """Says that an operator's gradients are native, and how exact each can be. Autograd gives the reference."""
+
+    terms: Callable[[Arguments, str], int]
+    """The length of the sums behind one element of the named argument's gradient."""
+    cancelled: Callable[[Arguments, str], torch.Tensor | float] = lambda _arguments, _name: 0.0
+    """The size of their terms, for incoming gradients of size 1, where the gradient is much smaller by its maths."""
+    declines: Callable[[Arguments], bool] = lambda _: False
+    """Whether a call's gradients are left to plain PyTorch."""
+
+
+@dataclass(frozen=True)
 class Record:
     """What an operator computes, accepts and refuses, and how to time it."""
 
@@ -68,6 +80,7 @@ class Record:
     """The arguments that are written in place."""
     unwrap: Callable[[Any], Any] = lambda result: result
     """Turns an opaque result into tensors."""
+    backward: BackwardKernel | None = None
 
     @property
     def short_name(self) -> str:

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tegula.testing.inputs import Arguments, Draw
-from tegula.testing.record import Benchmark, Invalid, Record, spoil
+from tegula.testing.record import BackwardKernel, Benchmark, Invalid, Record, spoil
 
 
 def swiglu(x: Tensor, up: Tensor | None = None, dim: int = -1) -> Tensor:
@@ -64,4 +64,13 @@ def benchmarks() -> Iterator[Benchmark]:
     yield case("bf16", 1024, 2048)
 
 
-SWIGLU = Record("swiglu", "silu(x) * up, from two tensors or the halves of one", swiglu, samples, invalid, benchmarks)
+SWIGLU = Record(
+    "swiglu",
+    "silu(x) * up, from two tensors or the halves of one",
+    swiglu,
+    samples,
+    invalid,
+    benchmarks,
+    # silu's slope is a sum of two terms, which cancel at its minimum.
+    backward=BackwardKernel(terms=lambda _, name: 2 if name == "x" else 0),
+)
