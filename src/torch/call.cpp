@@ -110,6 +110,10 @@ void Call::expect_shape(const char* name, const Tensor& tensor, const Shape& sha
   if (!std::ranges::equal(tensor.sizes(), shape)) refuse(name, "of shape " + to_text(shape), to_text(shape_of(tensor)));
 }
 
+void Call::expect_squares(const char* name, const Tensor& tensor) const {
+  if (tensor.dim() < 2 || tensor.size(-1) != tensor.size(-2)) refuse(name, "[..., n, n]", to_text(shape_of(tensor)));
+}
+
 void Call::expect_no_overlap(const char* name, const Tensor& tensor) const {
   if (tensor.numel() == 0) return;
   std::vector<std::pair<Index, Index>> dims;
@@ -155,24 +159,35 @@ TensorView Call::writable_view(const Tensor& tensor) {
 }
 
 TensorView Call::rows(const OptionalTensor& tensor, int most_dims) {
-  if (!tensor || checking) return {};
-  const auto sizes = tensor->sizes();
-  const auto strides = tensor->strides();
-  const bool is_empty = tensor->numel() == 0;
-  TensorView view{data_of(*tensor), dtype_of(*tensor), 1, {1}};
-  for (std::size_t dim = 0; dim + 1 < sizes.size(); ++dim) {
+  return tensor ? merged(*tensor, most_dims, 1) : TensorView{};
+}
+
+TensorView Call::matrices(const Tensor& tensor) { return merged(tensor, 1, 2); }
+
+TensorView Call::merged(const Tensor& tensor, int most_dims, std::size_t kept_dims) {
+  if (checking) return {};
+  const auto sizes = tensor.sizes();
+  const auto strides = tensor.strides();
+  const bool is_empty = tensor.numel() == 0;
+  TensorView view{data_of(tensor), dtype_of(tensor), 1, {1}};
+  for (std::size_t dim = 0; dim + kept_dims < sizes.size(); ++dim) {
     int last = view.rank - 1;
     if (sizes[dim] == 1) continue;
     if (!is_empty && view.sizes[last] != 1 && view.strides[last] != sizes[dim] * strides[dim]) {
-      if (view.rank == most_dims) return rows(copies_.emplace_front(torch::stable::contiguous(*tensor)), most_dims);
+      if (view.rank == most_dims) {
+        return merged(copies_.emplace_front(torch::stable::contiguous(tensor)), most_dims, kept_dims);
+      }
       last = view.rank++;
       view.sizes[last] = 1;
     }
     view.sizes[last] *= sizes[dim];
     view.strides[last] = strides[dim];
   }
-  view.sizes[view.rank] = sizes.empty() ? 1 : sizes.back();
-  view.strides[view.rank++] = sizes.empty() ? 1 : strides.back();
+  for (std::size_t from_end = kept_dims; from_end > 0; --from_end) {
+    const bool exists = from_end <= sizes.size();
+    view.sizes[view.rank] = exists ? sizes[sizes.size() - from_end] : 1;
+    view.strides[view.rank++] = exists ? strides[sizes.size() - from_end] : 1;
+  }
   return view;
 }
 

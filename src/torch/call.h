@@ -44,6 +44,7 @@ class Call {
   // `layout` is as in the docs: "[B, T, H, K]" asks for four dimensions, and "[..., D]" for at least one.
   void expect_layout(const char* name, const Tensor& tensor, std::string_view layout) const;
   void expect_shape(const char* name, const Tensor& tensor, const Shape& shape) const;
+  void expect_squares(const char* name, const Tensor& tensor) const;
   // For a tensor that is written in place.
   void expect_no_overlap(const char* name, const Tensor& tensor) const;
   Activation activation(const std::optional<std::string>& name, std::initializer_list<std::string_view> choices) const;
@@ -54,6 +55,8 @@ class Call {
   // Any number of dimensions, as a list of rows with the leading ones merged into at most `most_dims`. Strides that do
   // not allow it cost a copy, which lives as long as this call.
   TensorView rows(const OptionalTensor& tensor, int most_dims = TensorView::kMaxRank - 1);
+  // Likewise as a list of matrices, [count, rows, cols].
+  TensorView matrices(const Tensor& tensor);
 
   // Tensors of one shape, for elementwise work: the dimensions are merged wherever all of them allow it.
   std::vector<TensorView> elements(const std::vector<Tensor>& tensors);
@@ -70,6 +73,7 @@ class Call {
  private:
   static bool checking_only();
   void expect_dense(const char* name, const Tensor& tensor);
+  TensorView merged(const Tensor& tensor, int most_dims, std::size_t kept_dims);
 
   const char* op_;
   const char* first_name_ = nullptr;
