@@ -8,6 +8,7 @@ from tegula._linear import linear
 from tegula._norm import rms_norm, rms_norm_gated
 from tegula._operator import FallbackWarning
 from tegula._packed_weight import PackedWeight, pack_weight
+from tegula._triangular import unit_tri_inv
 from tegula.transformers import accelerate, acceleration_report, restore
 
 __all__ = [
@@ -26,4 +27,5 @@ __all__ = [
     "rms_norm",
     "rms_norm_gated",
     "swiglu",
+    "unit_tri_inv",
 ]

@@ -1,8 +1,27 @@
 """The functions of huawei-csl/pto-kernels 0.1.7, for any size, float type and strides."""
 
+from tegula.compat.pto_kernels._general import (
+    pto_abs,
+    pto_batch_matrix_square,
+    pto_csr_gather,
+    pto_scan_ul1,
+    pto_simple_matmul,
+    pto_swiglu,
+)
+from tegula.compat.pto_kernels._inverses import pto_tri_inv, pto_tri_inv_ns, pto_tri_inv_rec_unroll, pto_tri_inv_trick
 from tegula.compat.pto_kernels._stages import pto_gdn_chunk_cumsum, pto_kda_gate_cumsum
 
 __all__ = [
+    "pto_abs",
+    "pto_batch_matrix_square",
+    "pto_csr_gather",
     "pto_gdn_chunk_cumsum",
     "pto_kda_gate_cumsum",
+    "pto_scan_ul1",
+    "pto_simple_matmul",
+    "pto_swiglu",
+    "pto_tri_inv",
+    "pto_tri_inv_ns",
+    "pto_tri_inv_rec_unroll",
+    "pto_tri_inv_trick",
 ]

@@ -1,0 +1,37 @@
+"""The inverse of a unit triangular matrix."""
+
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from tegula._autograd import Backward
+from tegula._operator import native
+
+Method = Literal["auto", "column_sweep", "recursive", "newton_schulz", "neumann"]
+
+
+def identity_like(m: Tensor) -> Tensor:
+    return torch.eye(m.shape[-1], dtype=torch.float32, device=m.device).expand(m.shape)
+
+
+def plain_inverse(m: Tensor, upper: bool) -> Tensor:
+    # Some devices read the other triangle too, and so does the derivative.
+    strict = m.float().triu(1) if upper else m.float().tril(-1)
+    inverse: Tensor = torch.linalg.solve_triangular(strict, identity_like(m), upper=upper, unitriangular=True)
+    return inverse.to(m.dtype).contiguous()
+
+
+def _fake(m: Tensor, **_: Any) -> Tensor:
+    return m.new_empty(m.shape)
+
+
+@native("unit_tri_inv", fake=_fake, backward=Backward("unit_tri_inv_backward", ("m",)))
+def unit_tri_inv(m: Tensor, *, upper: bool = False, method: Method = "auto") -> Tensor:
+    """Returns the inverse of I + the strict lower (or upper) triangle of m [..., n, n]. The rest of m is ignored.
+
+    "auto" is "column_sweep", which is substitution: the fastest method, and stable. "recursive" merges the inverses of
+    diagonal blocks, "newton_schulz" iterates, and "neumann" sums the powers of the triangle, which fails on large
+    entries of one sign. The gradient is that of the exact inverse, and other devices always use substitution.
+    """
+    return plain_inverse(m, upper)
