@@ -77,6 +77,15 @@ struct TensorView {
     return view;
   }
 
+  // Splits a dimension of outer * inner elements in two.
+  TensorView unflattened(int dim, Index outer, Index inner) const {
+    TensorView view = unsqueezed(dim);
+    view.sizes[dim] = outer;
+    view.sizes[dim + 1] = inner;
+    view.strides[dim] = inner * strides[dim];
+    return view;
+  }
+
   TensorView transposed(int first, int second) const {
     TensorView view = *this;
     std::swap(view.sizes[first], view.sizes[second]);

@@ -18,6 +18,14 @@ TEGULA_INLINE void scale_row(float* out, Index length, const float* row, float f
   map_row(out, length, [factor](simd::F32 x) { return x * factor; }, row);
 }
 
+// The length of a row without the zeros at its end.
+TEGULA_INLINE Index nonzero_length(const float* row, Index length) {
+  using simd::kLanes;
+  while (length >= kLanes && simd::sum(simd::abs(simd::load(row + length - kLanes))) == 0) length -= kLanes;
+  while (length > 0 && row[length - 1] == 0) --length;
+  return length;
+}
+
 // Asks the memory system for a row that will be loaded or stored soon, unless its elements are scattered.
 TEGULA_INLINE void prefetch_row(const MatrixView& matrix, Index row) {
   if (matrix.col_stride != 1 && matrix.cols > 1) return;

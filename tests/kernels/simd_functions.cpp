@@ -90,6 +90,7 @@ constinit const test::SimdFunctions simd_functions = {
     .sum = [](const float* x) { return simd::sum(load(x)); },
     .transpose = transpose,
     .dot_rows = [](const float* a, const float* b, Index length) { return dot_rows(a, b, length); },
+    .nonzero_length = [](const float* row, Index length) { return nonzero_length(row, length); },
     .load_packet = load_from_stream,
     .store_packet = store_to_stream,
 };

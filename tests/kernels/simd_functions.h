@@ -34,6 +34,7 @@ struct SimdFunctions {
   float (*sum)(const float* x);
   void (*transpose)(void* square);
   float (*dot_rows)(const float* a, const float* b, Index length);
+  Index (*nonzero_length)(const float* row, Index length);
   // One packet of 32 values, from or to the first row of a matrix.
   void (*load_packet)(float* packet, const MatrixView& matrix, Index col);
   void (*store_packet)(const MatrixView& matrix, Index col, const float* packet);

@@ -39,6 +39,12 @@ TEST_F(View, UnsqueezeInsertsADimension) {
   EXPECT_EQ(longer.select(1, 0).strides, view.strides);
 }
 
+TEST_F(View, UnflattenSplitsADimension) {
+  const TensorView split = view.unflattened(2, 2, 2);
+  EXPECT_EQ(split.sizes, (decltype(view.sizes){2, 3, 2, 2}));
+  EXPECT_EQ(at(split.matrix_at(1, 2), 1, 0), 22);
+}
+
 TEST_F(View, AVectorIsOneRow) {
   const MatrixView row = view.select(2, 1).select(0, 1).matrix();
   EXPECT_EQ(row.rows, 1);

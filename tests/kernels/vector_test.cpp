@@ -136,5 +136,14 @@ TEST_P(Vector, DotProductCoversRowsOfAnyLength) {
   }
 }
 
+TEST_P(Vector, NonzeroLengthDropsOnlyZeros) {
+  for (const float last : {-1.0f, std::numeric_limits<float>::quiet_NaN()}) {
+    std::vector<float> row(53, -0.0f);
+    for (Index length = 0; length < std::ssize(row); row[length++] = last) {
+      ASSERT_EQ(simd().nonzero_length(row.data(), std::ssize(row)), length);
+    }
+  }
+}
+
 }  // namespace
 }  // namespace tegula::test
