@@ -101,7 +101,7 @@ def test_forward_mode_derivatives_are_not_lost(record):
         with forward_ad.dual_level():
             x = arguments[record.main_input]
             dual = forward_ad.make_dual(x, Draw(seed=1).normal(*x.shape).to(x.dtype))
-            return forward_ad.unpack_dual(floats_of(function(arguments | {record.main_input: dual}))[0]).tangent
+            return forward_ad.unpack_dual(joined(floats_of(function(arguments | {record.main_input: dual})))).tangent
 
     arguments = next(finite_samples(record))
     got = derivative(lambda duals: results_of(record.operator, record, duals), arguments)

@@ -1,1 +1,1 @@
-tegula_add_op(OPERATORS pto_gdn_chunk_cumsum pto_kda_gate_cumsum)
+tegula_add_op(OPERATORS pto_gdn_chunk_cumsum pto_gdn_scaled_dot_kkt pto_gdn_wy_fast pto_chunk_h pto_gdn_chunk_o pto_kda_gate_cumsum pto_kda_kkt pto_kda_wy pto_kda_chunk_h pto_kda_chunk_o)

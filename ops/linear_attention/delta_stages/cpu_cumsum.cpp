@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "core/executor.h"
-#include "linear_attention/delta_stages/kernel.h"
+#include "linear_attention/delta_stages/tasks.h"
 #include "simd/vector.h"
 #include "tile/tile.h"
 
@@ -31,20 +31,16 @@ void sum_down(const MatrixView& sums, const MatrixView& gates) {
 }  // namespace
 
 void chunk_cumsum(const ChunkCumsumParams& params) {
-  const Chunks chunks = params.chunking.cut(params.gates);
-  const Index heads = params.gates.sizes[1];
+  const HeadChunks tasks(params.chunking, params.gates);
   const Index width = params.gates.sizes[3];
   const Index pieces = ceil_div(width, kBlockElements);
-  const Index tasks = chunks.count() * heads * pieces;
-  if (tasks == 0) return;
-  parallel_ranges(tasks, kElementsWorthATask * pieces / (chunks.longest() * width), [&](Range range) {
+  if (tasks.count() * pieces == 0) return;
+  const Index grain = kElementsWorthATask * pieces / (tasks.chunks().longest() * width);
+  parallel_ranges(tasks.count() * pieces, grain, [&](Range range) {
     for (Index task = range.begin; task < range.end; ++task) {
-      const Span chunk = chunks[task / pieces / heads];
+      const HeadChunk chunk = tasks[task / pieces];
       const Range cols = share(width, pieces, task % pieces, Tile::kPadding);
-      const auto part = [&](const TensorView& tensor) {
-        return tensor.matrix_at(chunk.batch, task / pieces % heads).row_range(chunk.tokens).col_range(cols);
-      };
-      sum_down(part(params.gate_sums), part(params.gates));
+      sum_down(tasks.rows(params.gate_sums, chunk).col_range(cols), tasks.rows(params.gates, chunk).col_range(cols));
     }
   });
 }
