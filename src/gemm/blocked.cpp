@@ -10,6 +10,7 @@
 #include "gemm/instances.h"
 #include "gemm/panel.h"
 #include "tile/routines.h"
+#include "tile/rows.h"
 
 namespace tegula::TEGULA_ISA {
 namespace {
@@ -24,10 +25,15 @@ constexpr Index kMostBlockCols = 256;
 constexpr Index kRowGroup = 96;
 // With more rows than this, a packed half-precision b is widened once rather than in every micro-kernel.
 constexpr Index kRowsWorthWidening = 48;
+constexpr Index kSlabRows = 4;
+// A rearranged group of rows shares the second-level cache with the packed block.
+constexpr Index kMostGroupWords = 512;
 constexpr Index kProductsWorthAThread = Index{1} << 17;
 
 // How b reaches the micro-kernel.
 enum class Route : std::uint8_t { pack_as_f32, pack_pairs, widen, as_packed };
+// How `a` does: as it lies, converted one micro-tile's rows at a time, or rearranged a group of rows at a time.
+enum class Feed : std::uint8_t { in_place, by_piece, by_group };
 
 struct Plan {
   Route route;
@@ -36,16 +42,19 @@ struct Plan {
   Index run = 1;            // values of k in one step of the micro-kernel
   Index element_bytes = 4;  // of the panel that it reads
   bool a_as_pairs = false;
+  Feed feed = Feed::in_place;
   Index row_blocks = 1;
   Index col_blocks = 1;
   Index block_depth = 0;
 };
 
+bool reads_panels(const Problem& problem) { return problem.b_is_packed && !problem.packed_transposed; }
+
 Plan choose_kernels(const Problem& problem) {
   const DType dtype = problem.b.dtype;
-  const bool packed = problem.b_is_packed;
+  const bool packed = reads_panels(problem);
 #ifdef TEGULA_HAS_BF16
-  if (dtype == DType::bf16 && has_pairs(problem.a) && problem.a.cols % 2 == 0) {
+  if (dtype == DType::bf16 && problem.a.dtype == DType::bf16) {
     return {.route = packed ? Route::as_packed : Route::pack_pairs,
             .kernels = kKernels<Bf16DotFormat>.data(),
             .run = 2,
@@ -65,8 +74,17 @@ Plan choose_kernels(const Problem& problem) {
           .element_bytes = 2};
 }
 
+Feed choose_feed(const MatrixView& a, const Plan& plan) {
+  const bool whole_steps = a.cols % plan.run == 0;
+  if (plan.a_as_pairs) return has_pairs(a) && whole_steps ? Feed::in_place : Feed::by_group;
+  // A micro-tile's rows of a transposed `a` would use a sliver of each cache line.
+  if (a.row_stride == 1 && a.col_stride != 1) return Feed::by_group;
+  return a.dtype == DType::f32 && a.col_stride == 1 && whole_steps ? Feed::in_place : Feed::by_piece;
+}
+
 Plan make_plan(const Problem& problem) {
   Plan plan = choose_kernels(problem);
+  plan.feed = choose_feed(problem.a, plan);
   const Index m = problem.c.rows;
   const Index n = problem.c.cols;
   const Index k = problem.a.cols;
@@ -87,8 +105,10 @@ Plan make_plan(const Problem& problem) {
 
   // The packed block gets half of the cache; the sums and the rows of `a` pass through the rest.
   const Index block_cols = panels == 1 ? round_up(n, kLanes) : ceil_div(panels, plan.col_blocks) * kPanelWidth;
-  const Index most_depth = l2_cache_bytes() / 2 / (block_cols * plan.element_bytes);
-  plan.block_depth = round_up(ceil_div(k, std::max<Index>(ceil_div(k, most_depth), 1)), 32);
+  Index most_depth = l2_cache_bytes() / 2 / (block_cols * plan.element_bytes);
+  if (plan.feed == Feed::by_group) most_depth = std::min(most_depth, kMostGroupWords * (plan.a_as_pairs ? 2 : 1));
+  const Index unit = problem.packed_transposed ? std::max<Index>(kPanelWidth, 32) : 32;
+  plan.block_depth = round_up(ceil_div(k, std::max<Index>(ceil_div(k, most_depth), 1)), unit);
   return plan;
 }
 
@@ -100,15 +120,17 @@ class Block {
         plan_(plan),
         rows_(rows),
         cols_(cols),
-        width_(problem.b_is_packed ? kPanelWidth : std::min(kPanelWidth, round_up(cols.size(), kLanes))),
+        width_(reads_panels(problem) ? kPanelWidth : std::min(kPanelWidth, round_up(cols.size(), kLanes))),
         panels_(ceil_div(cols.size(), width_)),
-        a_in_place_(plan.a_as_pairs ||
-                    (problem.a.dtype == DType::f32 && problem.a.col_stride == 1 && problem.a.cols % plan.run == 0)),
         // The next piece of `a` is fetched between micro-kernels, and a long burst of prefetches would stall.
-        piece_depth_(a_in_place_ ? plan.block_depth : std::min(plan.block_depth, 128 * panels_)) {
+        piece_depth_(plan.feed == Feed::by_piece ? std::min(plan.block_depth, 128 * panels_) : plan.block_depth) {
     const bool one_pass = problem.a.cols <= plan.block_depth;
     sums_ = Tile::uninitialised(scratch_, one_pass ? kRowGroup : rows.size(), panels_ * width_ + Tile::kPadding);
-    if (!a_in_place_) converted_ = Tile::uninitialised(scratch_, kMostRows, piece_depth_ + Tile::kPadding);
+    if (plan.feed != Feed::in_place) {
+      converted_ = Tile::uninitialised(scratch_, plan.feed == Feed::by_group ? kRowGroup : kMostRows,
+                                       piece_depth_ / (plan.a_as_pairs ? 2 : 1) + Tile::kPadding);
+    }
+    if (problem.packed_transposed) unpacked_ = Tile::uninitialised(scratch_, kPanelWidth, ceil_div(cols.size(), 2));
     if (plan.route != Route::as_packed) {
       panel_bytes_ = plan.block_depth * width_ * plan.element_bytes;
       own_panels_ = scratch_.take<std::byte>(panels_ * panel_bytes_);
@@ -134,56 +156,108 @@ class Block {
   }
 
  private:
+  // Row k of one of the panels that `pack` made, whose depth is given.
+  const std::byte* packed_row(Index panel, Index k, Index depth) const {
+    const DType dtype = problem_.b.dtype;
+    const Index row = panel * gemm::panel_depth(dtype, depth) + k;
+    return static_cast<const std::byte*>(problem_.b.data) + row * kPanelWidth * size_of(dtype);
+  }
+
+  Tile own_panel(Index panel, Index first_word, Index words) const {
+    return {reinterpret_cast<float*>(own_panels_ + panel * panel_bytes_) + first_word * width_, words, width_, width_};
+  }
+
   void prepare_panels(Range depth) {
     const MatrixView& b = problem_.b;
-    const Index packed_bytes = gemm::panel_depth(b.dtype, b.rows) * kPanelWidth * size_of(b.dtype);
-    const auto packed_panel = [&](Index panel) {
-      const Index offset =
-          (cols_.begin / kPanelWidth + panel) * packed_bytes + depth.begin * kPanelWidth * size_of(b.dtype);
-      return static_cast<const std::byte*>(b.data) + offset;
-    };
+    const Index first = cols_.begin / kPanelWidth;
     if (plan_.route == Route::as_packed) {
-      first_panel_ = packed_panel(0);
-      panel_bytes_ = packed_bytes;
+      first_panel_ = packed_row(first, depth.begin, b.rows);
+      panel_bytes_ = packed_row(1, 0, b.rows) - packed_row(0, 0, b.rows);
       return;
     }
     first_panel_ = own_panels_;
-    for (Index panel = 0; panel < panels_ && depth.size() > 0; ++panel) {
-      const Tile words{reinterpret_cast<float*>(own_panels_ + panel * panel_bytes_), depth.size(), width_, width_};
-      const Index col = cols_.begin + panel * width_;
-      if (plan_.route == Route::widen) {
-        widen_panel(words, packed_panel(panel), b.dtype, depth.size());
-      } else {
-        const auto pack = plan_.route == Route::pack_pairs ? pack_pairs : pack_as_f32;
-        pack(words, b.block(depth.begin, col, depth.size(), std::min(width_, cols_.end - col)));
+    if (plan_.route == Route::widen) {
+      for (Index panel = 0; panel < panels_; ++panel) {
+        widen_panel(own_panel(panel, 0, depth.size()), packed_row(first + panel, depth.begin, b.rows), b.dtype,
+                    depth.size());
       }
+      return;
     }
+
+    // Where b's rows are dense, a slab of them goes to all the panels at once, while the next is on its way.
+    const bool by_rows = !problem_.packed_transposed && b.col_stride == 1;
+    const Index slab = problem_.packed_transposed ? kPanelWidth : (by_rows ? kSlabRows : depth.size());
+    for (Index k = depth.begin; k < depth.end; k += slab) {
+      const Index height = std::min(slab, depth.end - k);
+      for (Index row = k + 2 * slab; by_rows && row < std::min(k + 3 * slab, depth.end); ++row) {
+        prefetch_row(b.col_range(cols_), row);
+      }
+      pack_slab(problem_.packed_transposed
+                    ? transposed_panel(unpacked_, packed_row(k / kPanelWidth, 0, b.cols), b.dtype, height, cols_)
+                    : b.block(k, cols_.begin, height, cols_.size()),
+                k - depth.begin);
+    }
+  }
+
+  void pack_slab(const MatrixView& slab, Index panel_row) const {
+    const auto pack = plan_.route == Route::pack_pairs ? pack_pairs : pack_as_f32;
+    for (Index panel = 0; panel < panels_; ++panel) {
+      pack(own_panel(panel, panel_row / plan_.run, slab.rows),
+           slab.col_range({panel * width_, std::min(slab.cols, (panel + 1) * width_)}));
+    }
+  }
+
+  // The words that micro-kernels read for this part of `a`.
+  MatrixView words_of(const MatrixView& a) const {
+    if (plan_.feed == Feed::in_place) return plan_.a_as_pairs ? as_pairs(a) : a;
+    if (plan_.a_as_pairs) {
+      load_pairs(converted_, a);
+    } else {
+      load_tile(converted_, a);
+      for (Index row = 0; row < a.rows && a.cols % plan_.run != 0; ++row) converted_[row][a.cols] = 0;
+    }
+    return converted_.corner(a.rows, converted_.cols);
   }
 
   void multiply(const Tile& sums, Range rows, Range depth) const {
+    if (depth.size() == 0) return;
+    const bool by_group = plan_.feed == Feed::by_group;
+    const MatrixView group = by_group ? words_of(problem_.a.row_range(rows).col_range(depth)) : MatrixView{};
     const Index most = most_rows(width_ / kLanes);
     for (Index row = rows.begin, height = 0; row < rows.end; row += height) {
       height = next_height(rows.end - row, most);
+      const Range in_group{row - rows.begin, row - rows.begin + height};
       for (Index k = depth.begin; k < depth.end; k += piece_depth_) {
         const Index length = std::min(piece_depth_, depth.end - k);
-        const bool row_goes_on = k + length < depth.end;
-        const Index next_row = row_goes_on ? row : row + height;
-        const MatrixView next =
-            problem_.a.block(std::min(next_row, rows_.end - 1), row_goes_on ? k + length : depth.begin,
-                             std::min(most, rows_.end - next_row), length);
-        multiply_piece(sums[row - rows.begin], problem_.a.block(row, k, height, length), k, k - depth.begin, next);
+        const MatrixView words =
+            by_group ? group.row_range(in_group) : words_of(problem_.a.block(row, k, height, length));
+        const MatrixView next = by_group ? share_of_next_group(rows, depth, in_group)
+                                         : next_piece({row, row + height}, depth, {k, k + length});
+        multiply_piece(sums[in_group.begin], words, {k, k + length}, k - depth.begin, next);
       }
     }
   }
 
-  // Multiplies a few rows of `a`, which start at depth k, by every panel, from `panel_row` on.
-  void multiply_piece(float* sums, const MatrixView& a, Index k, Index panel_row, const MatrixView& next) const {
-    MatrixView words = plan_.a_as_pairs ? as_pairs(a) : a;
-    if (!a_in_place_) {
-      load_tile(converted_, a);
-      for (Index row = 0; row < a.rows && a.cols % plan_.run != 0; ++row) converted_[row][a.cols] = 0;
-      words = converted_;
-    }
+  // What to prefetch during one piece: rows of a matrix that are dense, or none.
+  MatrixView next_piece(Range rows, Range depth, Range piece) const {
+    if (problem_.a.col_stride != 1 || (plan_.feed == Feed::in_place && panels_ == 1)) return {};
+    const bool row_goes_on = piece.end < depth.end;
+    const Index row = row_goes_on ? rows.begin : rows.end;
+    return problem_.a.block(std::min(row, rows_.end - 1), row_goes_on ? piece.end : depth.begin,
+                            std::min<Index>(most_rows(width_ / kLanes), rows_.end - row), piece.size());
+  }
+
+  MatrixView share_of_next_group(Range rows, Range depth, Range done) const {
+    if (rows.end == rows_.end) return {};
+    MatrixView next = problem_.a.row_range({rows.end, std::min(rows_.end, rows.end + kRowGroup)}).col_range(depth);
+    if (next.col_stride != 1) next = next.transposed();
+    if (next.col_stride != 1) return {};
+    return next.row_range({next.rows * done.begin / rows.size(), next.rows * done.end / rows.size()});
+  }
+
+  // Multiplies a few rows of `a`, at this depth, by every panel, from `panel_row` on.
+  void multiply_piece(float* sums, const MatrixView& words, Range depth, Index panel_row,
+                      const MatrixView& next) const {
     MicroTile micro{.c = sums,
                     .c_stride = sums_.stride,
                     .a = words.data,
@@ -191,10 +265,9 @@ class Block {
                     .a_col_stride = 1,
                     .b = nullptr,
                     .b_stride_bytes = width_ * plan_.element_bytes * plan_.run,
-                    .steps = ceil_div(a.cols, plan_.run),
-                    .update = k == 0 ? tile::Update::overwrite : tile::Update::add};
-    const Index next_bytes =
-        next.col_stride == 1 && !(a_in_place_ && panels_ == 1) ? next.cols * size_of(next.dtype) : 0;
+                    .steps = ceil_div(depth.size(), plan_.run),
+                    .update = depth.begin == 0 ? tile::Update::overwrite : tile::Update::add};
+    const Index next_bytes = next.cols * size_of(next.dtype);
     const Index bytes_per_panel = round_up(ceil_div(next_bytes, panels_), kCacheLine);
     for (Index panel = 0; panel < panels_; ++panel, micro.c += width_) {
       const Index end = std::min(next_bytes, (panel + 1) * bytes_per_panel);
@@ -203,7 +276,7 @@ class Block {
       }
       const Index vectors = ceil_div(std::min(width_, cols_.size() - panel * width_), kLanes);
       micro.b = first_panel_ + panel * panel_bytes_ + panel_row * width_ * plan_.element_bytes;
-      plan_.kernels[plan_.full_width_only ? 0 : vectors - 1][a.rows - 1](micro);
+      plan_.kernels[plan_.full_width_only ? 0 : vectors - 1][words.rows - 1](micro);
     }
   }
 
@@ -213,11 +286,11 @@ class Block {
   Range cols_;
   Index width_;
   Index panels_;
-  bool a_in_place_;
   Index piece_depth_;
   Scratch scratch_;
   Tile sums_;
   Tile converted_;
+  Tile unpacked_;
   std::byte* own_panels_ = nullptr;
   const std::byte* first_panel_ = nullptr;
   Index panel_bytes_ = 0;

@@ -21,6 +21,8 @@ struct Problem {
   Activation activation = Activation::none;
   // b.data holds the result of `pack`, and b's strides mean nothing.
   bool b_is_packed = false;
+  // What was packed is b's transpose.
+  bool packed_transposed = false;
 
   // The same product as c' = b' * a'. b must not be packed.
   Problem transposed() const { return {b.transposed(), a.transposed(), c.transposed(), bias.transposed(), activation}; }
@@ -40,6 +42,9 @@ struct Instance {
 TEGULA_API std::span<const Instance> manifest();
 TEGULA_API const Instance& choose(const Problem& problem);
 TEGULA_API void run(const Problem& problem);
+
+// c [1, N] = the sum of the rows of b [M, N].
+TEGULA_API void sum_rows(const MatrixView& c, const MatrixView& b);
 
 // A packed b is ceil(N / width) panels, one after another, in b's own type. A panel holds `width` columns as rows of
 // that length, one for each k, with zeros past N. In bf16 each such row covers two values of k, side by side in each

@@ -38,6 +38,11 @@ void run(const Problem& problem) {
   if (problem.c.rows != 0 && problem.c.cols != 0) choose(problem).run(problem);
 }
 
+void sum_rows(const MatrixView& c, const MatrixView& b) {
+  float one = 1;
+  run({{&one, DType::f32, 1, b.rows, 0, 0}, b, c});
+}
+
 Index panel_width() { return library().panel_width; }
 
 void pack(void* panels, const MatrixView& b) {

@@ -76,6 +76,32 @@ void widen_panel(const Tile& panel, const void* packed, DType dtype, Index depth
   widen(panel, static_cast<const std::byte*>(packed), depth);
 }
 
+MatrixView transposed_panel(const Tile& spare, const void* packed, DType dtype, Index width, Range depth) {
+  const MatrixView panel{const_cast<void*>(packed), dtype, width, depth.end, 1, kPanelWidth};
+  if (dtype != DType::bf16) return panel.col_range(depth);
+  load_tile(spare, {panel.at(0, depth.begin), DType::f32, width, ceil_div(depth.size(), 2), 1, kPanelWidth});
+  return {spare.data, dtype, width, depth.size(), 2 * spare.stride, 1};
+}
+
+void load_pairs(const Tile& words, const MatrixView& a) {
+  const Index pairs = ceil_div(a.cols, 2);
+  if (a.col_stride == 1) {
+    for (Index row = 0; row < a.rows; ++row) {
+      words[row][pairs - 1] = 0;
+      std::memcpy(words[row], a.at(row, 0), a.cols * sizeof(std::uint16_t));
+    }
+    return;
+  }
+  // Neighbouring columns are interleaved, and then the words transposed, a square's depth at a time.
+  Scratch scratch;
+  const Tile columns = Tile::uninitialised(scratch, kLanes, a.rows);
+  for (Index first = 0; first < pairs; first += kLanes) {
+    const Index count = std::min<Index>(kLanes, pairs - first);
+    for (Index pair = 0; pair < count; ++pair) interleave_rows(columns[pair], a.transposed(), 2 * (first + pair));
+    load_tile(words.col_range({first, first + count}), columns.corner(count, a.rows).transposed());
+  }
+}
+
 void pack_panel(void* panel, const MatrixView& b) {
   const Tile words{static_cast<float*>(panel), b.rows, kPanelWidth, kPanelWidth};
   switch (b.dtype) {

@@ -20,6 +20,13 @@ void pack_pairs(const Tile& panel, const MatrixView& b);
 // Converts `depth` values of k from a packed half-precision panel to an fp32 one.
 void widen_panel(const Tile& panel, const void* packed, DType dtype, Index depth);
 
+// Part of one packed panel as a plain matrix [width, depth.size()], the transpose of what was packed. The depth starts
+// at an even place. Pairs of bf16 are sorted into `spare`, which has kPanelWidth rows.
+MatrixView transposed_panel(const Tile& spare, const void* packed, DType dtype, Index width, Range depth);
+
+// Copies a bf16 `a` of any strides into rows of pairs. An odd last column gets a zero for its partner.
+void load_pairs(const Tile& words, const MatrixView& a);
+
 // Whether a bf16 matrix can be read as words that each hold two neighbours in a row.
 inline bool has_pairs(const MatrixView& matrix) {
   return matrix.dtype == DType::bf16 && matrix.col_stride == 1 && (matrix.row_stride % 2 == 0 || matrix.rows == 1);

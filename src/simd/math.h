@@ -55,28 +55,6 @@ TEGULA_INLINE F32 one_plus_exp(F32 x) {
 
 TEGULA_INLINE F32 exp_of_negative(F32 x) { return exp_in_range(max(broadcast(-104.0f), x)); }
 
-TEGULA_INLINE F32 bell(F32 x) { return exp_of_negative(x * x * -0.5f); }
-
-// The normal distribution function. Its tail is bell(x) times a function that is smooth in t.
-TEGULA_INLINE F32 normal_probability(F32 x, F32 bell) {
-  const F32 t = 1.0f / fma(abs(x), broadcast(0.25f), broadcast(1.0f));
-  const F32 smooth = t * polynomial(t, 0.0997886509f, 0.0986628011f, 0.102731682f, 0.0368104279f, 0.192807868f,
-                                    -0.193022639f, 0.285109341f, -0.147537306f, 0.0246491414f);
-  const F32 tail = smooth * bell;
-  return x < 0.0f ? tail : 1.0f - tail;
-}
-
-// (1 + tanh(y)) / 2 = sigmoid(2y), so gelu_tanh(x) = x sigmoid(kGeluLinear x + kGeluCubic x^3).
-inline constexpr float kGeluLinear = 1.59576912f;
-inline constexpr float kGeluCubic = 0.044715f * kGeluLinear;
-
-// The derivative of x sigmoid(y), given x y'. It never forms 1 - sigmoid(y), which would cancel.
-TEGULA_INLINE F32 gated_slope(F32 y, F32 x_dy) {
-  const F32 small = exp_of_negative(-abs(y));
-  const F32 large = 1.0f / (small + 1.0f);
-  return fma(small * large * large, x_dy, y < 0.0f ? small * large : large);
-}
-
 }  // namespace detail
 
 // 1.5 ulp.
@@ -126,11 +104,19 @@ TEGULA_INLINE F32 softplus(F32 x) {
 // The next three are x times a probability, so -infinity gives NaN, as in PyTorch. Their error is within 5 ulp of x.
 TEGULA_INLINE F32 silu(F32 x) { return x / detail::one_plus_exp(-x); }
 
-TEGULA_INLINE F32 gelu(F32 x) { return x * detail::normal_probability(x, detail::bell(x)); }
+TEGULA_INLINE F32 gelu(F32 x) {
+  // The normal distribution's tail is exp(-x^2 / 2) times a function that is smooth in t.
+  const F32 t = 1.0f / fma(abs(x), broadcast(0.25f), broadcast(1.0f));
+  const F32 smooth = t * detail::polynomial(t, 0.0997886509f, 0.0986628011f, 0.102731682f, 0.0368104279f, 0.192807868f,
+                                            -0.193022639f, 0.285109341f, -0.147537306f, 0.0246491414f);
+  const F32 tail = smooth * detail::exp_of_negative(x * x * -0.5f);
+  return x * (x < 0.0f ? tail : 1.0f - tail);
+}
 
 TEGULA_INLINE F32 gelu_tanh(F32 x) {
-  using namespace detail;
-  return x / one_plus_exp(x * fma(x * x, broadcast(-kGeluCubic), broadcast(-kGeluLinear)));
+  // (1 + tanh(y)) / 2 = sigmoid(2y)
+  constexpr float kSlope = 1.59576912f;
+  return x / detail::one_plus_exp(x * fma(x * x, broadcast(-0.044715f * kSlope), broadcast(-kSlope)));
 }
 
 TEGULA_INLINE F32 activate(Activation activation, F32 x) {
@@ -140,32 +126,6 @@ TEGULA_INLINE F32 activate(Activation activation, F32 x) {
     case Activation::gelu: return gelu(x);
     case Activation::gelu_tanh: return gelu_tanh(x);
     default: return x;
-  }
-}
-
-// Derivatives. Their error is within 5 ulp of 1, and arguments whose cube is infinite may give NaN, as in PyTorch.
-TEGULA_INLINE F32 silu_slope(F32 x) { return detail::gated_slope(x, x); }
-
-TEGULA_INLINE F32 gelu_slope(F32 x) {
-  constexpr float kPeakDensity = 0.398942280f;
-  const F32 bell = detail::bell(x);
-  return fma(x * kPeakDensity, bell, detail::normal_probability(x, bell));
-}
-
-TEGULA_INLINE F32 gelu_tanh_slope(F32 x) {
-  using namespace detail;
-  return gated_slope(x * fma(x * x, broadcast(kGeluCubic), broadcast(kGeluLinear)),
-                     x * fma(x * x, broadcast(3 * kGeluCubic), broadcast(kGeluLinear)));
-}
-
-// The gradient of x, given that of activate(activation, x).
-TEGULA_INLINE F32 activate_backward(Activation activation, F32 x, F32 gradient) {
-  switch (activation) {
-    case Activation::relu: return x <= 0.0f ? F32{} : gradient;
-    case Activation::silu: return gradient * silu_slope(x);
-    case Activation::gelu: return gradient * gelu_slope(x);
-    case Activation::gelu_tanh: return gradient * gelu_tanh_slope(x);
-    default: return gradient;
   }
 }
 

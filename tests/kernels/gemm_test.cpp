@@ -31,10 +31,10 @@ struct Case {
   Activation activation = Activation::none;
 };
 
-Tensor packed(const Tensor& b) {
+Tensor packed(const MatrixView& b) {
   const Index width = gemm::panel_width();
-  Tensor panels = Tensor::nans({ceil_div(b.sizes[1], width), gemm::panel_depth(b.dtype, b.sizes[0]), width}, b.dtype);
-  gemm::pack(panels.data, b.matrix());
+  Tensor panels = Tensor::nans({ceil_div(b.cols, width), gemm::panel_depth(b.dtype, b.rows), width}, b.dtype);
+  gemm::pack(panels.data, b);
   return panels;
 }
 
@@ -47,7 +47,7 @@ std::set<std::string> check(const Case& test) {
 
   const Tensor a = Tensor::random({test.m, test.k}, test.a.dtype, test.a.layout);
   const Tensor b = Tensor::random({test.k, test.n}, test.b.dtype, test.b.layout);
-  const Tensor panels = packed(b);
+  const Tensor panels = packed(b.matrix());
   Tensor bias = test.bias == Bias::none ? Tensor() : Tensor::random({test.m, test.n}, test.b.dtype);
   if (test.bias == Bias::one_row) bias.strides[0] = 0;
   if (test.bias == Bias::one_column) bias.strides[1] = 0;
@@ -133,6 +133,30 @@ TEST_P(Gemm, ManyRowsAndDepthBeyondOneBlock) {
   check({100, 256, depth, {DType::f16}, {DType::bf16, Layout::transposed}, {}, Bias::one_row, Activation::relu});
 }
 
+TEST_P(Gemm, ATransposedOrOddAIsRearrangedInGroups) {
+  for (const DType dtype : {DType::f32, DType::bf16}) {
+    for (const Layout layout : {Layout::transposed, Layout::contiguous})
+      check({101, 70, 1051, {dtype, layout}, {dtype}});
+  }
+}
+
+TEST_P(Gemm, PanelsServeAsTheirTranspose) {
+  const Threads threads(1);
+  const Index depth = l2_cache_bytes() / 1024 + 67;
+  for (const DType dtype : kFloatTypes) {
+    const Tensor a = Tensor::random({3, depth}, dtype);
+    const Tensor b = Tensor::random({depth, 257}, dtype);
+    const Tensor c = Tensor::nans({3, 257});
+    const Tensor panels = packed(b.matrix().transposed());
+    gemm::run({.a = a.matrix(),
+               .b = {panels.data, dtype, depth, 257},
+               .c = c.matrix(),
+               .b_is_packed = true,
+               .packed_transposed = true});
+    EXPECT_TRUE(is_close(c, product(a, b), product_tolerance(depth))) << dtype;
+  }
+}
+
 TEST_P(Gemm, SidesBeyondOneBlock) {
   for (const int count : {1, 3, 32}) {
     const Threads threads(count);
@@ -163,7 +187,7 @@ TEST_P(Gemm, AnInfinityStaysInItsRowAndColumn) {
       values.back() = std::numeric_limits<double>::infinity();
       operand->assign(values);
     }
-    const Tensor panels = packed(b);
+    const Tensor panels = packed(b.matrix());
     for (const bool is_packed : {false, true}) {
       const Tensor c = Tensor::nans({kRows, kCols});
       const MatrixView right = is_packed ? MatrixView{panels.data, dtype, 9, kCols} : b.matrix();
@@ -194,7 +218,7 @@ TEST_P(Gemm, PackingFollowsTheWrittenLayout) {
                 values[k * cols + col];
           }
         }
-        ASSERT_TRUE(is_close(packed(b), expected, 0)) << dtype << ", " << layout << ", depth " << depth;
+        ASSERT_TRUE(is_close(packed(b.matrix()), expected, 0)) << dtype << ", " << layout << ", depth " << depth;
       }
     }
   }
