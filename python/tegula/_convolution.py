@@ -5,13 +5,14 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from tegula._activation import activate
+from tegula._autograd import Backward
 from tegula._operator import native, refuse
 
 
 def _convolve(
     history: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None, seq_idx: Tensor | None, activation: str | None
 ) -> tuple[Tensor, Tensor]:
-    """Returns the output, and the history after x. The history holds at least W - 1 tokens."""
+    """Returns the output, and the history after x. The history holds W - 1 tokens."""
     tokens, width = x.shape[2], weight.shape[1]
     joined = torch.cat([history.float(), x.float()], 2)
     out = torch.zeros_like(x, dtype=torch.float32)
@@ -37,7 +38,15 @@ def _fake_with_states(x: Tensor, weight: Tensor, *options: object) -> tuple[Tens
     return _output_like(x), x.new_empty(x.shape[0] if options[-1] else 0, x.shape[1], weight.shape[1] - 1)
 
 
-@native("causal_conv1d_fn", fake=_fake_with_states)
+_BACKWARD = Backward(
+    "causal_conv1d_backward",
+    ("x", "weight", "bias", "initial_states"),
+    copied=("initial_states",),
+    layouts={"x": _output_like},
+)
+
+
+@native("causal_conv1d_fn", fake=_fake_with_states, backward=_BACKWARD)
 def _causal_conv1d(
     x: Tensor,
     weight: Tensor,
@@ -99,7 +108,7 @@ def _check_receives(final_states_out: Tensor, states: Tensor) -> None:
         refuse("causal_conv1d_fn", "final_states_out", f"on {states.device}", final_states_out.device)
 
 
-@native("causal_conv1d_update", fake=_output_like)
+@native("causal_conv1d_update", fake=_output_like, composite=True)
 def causal_conv1d_update(
     x: Tensor, conv_state: Tensor, weight: Tensor, bias: Tensor | None = None, activation: str | None = None
 ) -> Tensor:
@@ -108,6 +117,8 @@ def causal_conv1d_update(
     conv_state [B, C, S] holds the latest S >= W - 1 tokens, oldest first. The other arguments are as for
     `causal_conv1d_fn`.
     """
-    out, history = _convolve(conv_state, x if x.dim() == 3 else x[..., None], weight, bias, None, activation)
-    conv_state.copy_(history)
+    tokens = x if x.dim() == 3 else x[..., None]
+    recent = conv_state[:, :, conv_state.shape[2] - weight.shape[1] + 1 :]
+    out, _ = _causal_conv1d(tokens, weight, bias, None, recent, activation, False)
+    conv_state.copy_(torch.cat([conv_state.float(), tokens.float()], 2)[:, :, tokens.shape[2] :])
     return out if x.dim() == 3 else out[..., 0]

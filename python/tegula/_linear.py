@@ -1,5 +1,6 @@
 """The linear layer."""
 
+from collections.abc import Collection
 from typing import Any, cast
 
 import torch
@@ -8,6 +9,7 @@ from torch.nn import functional as F
 
 from tegula import _native
 from tegula._activation import activate
+from tegula._autograd import Arguments, Backward
 from tegula._operator import native, needs_gradients, plain_pytorch, refuse
 from tegula._packed_weight import PackedWeight, from_panels
 
@@ -15,6 +17,7 @@ from tegula._packed_weight import PackedWeight, from_panels
 MEMORY_BOUND_ROWS = 4
 # Up to here casting a weight takes longer than multiplying by it.
 _ROWS_NOT_WORTH_A_CAST = 8
+_ACTIVATIONS = ("relu", "silu", "gelu", "gelu_tanh")
 
 
 def _plain_linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None) -> Tensor:
@@ -24,14 +27,34 @@ def _plain_linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: st
     return activate(F.linear(x.float(), weight.float(), None if bias is None else bias.float()), activation).to(x.dtype)
 
 
-_linear = native("linear")(_plain_linear)
+def _unread(_arguments: Arguments, needed: Collection[str]) -> list[str]:
+    """Only the weight's gradient reads x, so the input of a frozen weight is not kept."""
+    return [] if "weight" in needed else ["x"]
+
+
+def _backward(name: str, *differentiable: str) -> Backward:
+    return Backward(
+        name,
+        differentiable,
+        declines=lambda arguments: arguments["activation"] is not None,
+        unread=_unread,
+        layouts={"weight": _empty_like_weight},
+    )
+
+
+def _empty_like_weight(weight: Tensor) -> Tensor:
+    transposed = weight.stride(0) == 1 and weight.stride(1) > 1
+    return weight.new_empty(weight.shape[::-1]).T if transposed else weight.new_empty(weight.shape)
+
+
+_linear = native("linear", backward=_backward("linear_backward", "x", "weight", "bias"))(_plain_linear)
 
 
 def _fake_packed(x: Tensor, _panels: Tensor, out_features: int, *_: object) -> Tensor:
     return x.new_empty(*x.shape[:-1], out_features)
 
 
-@native("linear_packed", fake=_fake_packed)
+@native("linear_packed", fake=_fake_packed, backward=_backward("linear_packed_backward", "x", "bias"))
 def _linear_packed(
     x: Tensor, panels: Tensor, out_features: int, in_features: int, bias: Tensor | None, activation: str | None
 ) -> Tensor:
@@ -81,7 +104,12 @@ def linear(
     activation is None, "relu", "silu", "gelu" or "gelu_tanh". The weight may have any strides, or come from
     `pack_weight`. Under autocast the arguments are cast as for `torch.nn.functional.linear`, except that a packed
     weight, or any weight that meets at most 8 rows, keeps its type, which is both faster and more exact.
+    When gradients are needed, the product is rounded to x's type before the activation, as in PyTorch.
     """
+    if activation in _ACTIVATIONS and needs_gradients(x, weight, bias):
+        # The slope needs the product. Keeping it is cheaper than computing it again, so nothing is left to fuse.
+        return activate(linear(x, weight, bias), activation)
+
     autocast = torch._C._is_any_autocast_enabled()
     if autocast:
         x, bias = _autocast(x), _autocast(bias)

@@ -3,6 +3,7 @@
 from torch import Tensor
 from torch.nn import functional as F
 
+from tegula._autograd import Backward
 from tegula._operator import native
 
 
@@ -12,7 +13,7 @@ def _normalised(x: Tensor, weight: Tensor | None, eps: float, weight_offset: flo
     return x if weight is None else x * (weight.float() + weight_offset)
 
 
-@native("rms_norm")
+@native("rms_norm", backward=Backward("rms_norm_backward", ("x", "weight")))
 def rms_norm(x: Tensor, weight: Tensor | None = None, *, eps: float = 1e-6, weight_offset: float = 0.0) -> Tensor:
     """Returns x / sqrt(mean(x^2) + eps) * (weight_offset + weight), for x [..., D] and weight [D].
 
@@ -21,7 +22,7 @@ def rms_norm(x: Tensor, weight: Tensor | None = None, *, eps: float = 1e-6, weig
     return _normalised(x, weight, eps, weight_offset).to(x.dtype)
 
 
-@native("rms_norm_gated")
+@native("rms_norm_gated", backward=Backward("rms_norm_gated_backward", ("x", "gate", "weight")))
 def rms_norm_gated(x: Tensor, gate: Tensor, weight: Tensor | None = None, *, eps: float = 1e-6) -> Tensor:
     """Returns rms_norm(x, weight) * silu(gate), rounded once. gate is shaped like x."""
     return (_normalised(x, weight, eps, 0.0) * F.silu(gate.float())).to(x.dtype)

@@ -53,14 +53,14 @@ def plain_pytorch() -> Iterator[None]:
         _routing.force_plain = previous
 
 
-def _under_transform() -> bool:
+def under_transform() -> bool:
     """Forward mode and torch.func hide their derivatives from requires_grad."""
     return forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
 
 
 def needs_gradients(*arguments: object) -> bool:
     """Whether autograd may have to see through a call with these arguments."""
-    if _under_transform():
+    if under_transform():
         return True
     if torch.is_grad_enabled():
         for argument in arguments:
@@ -75,7 +75,7 @@ def refuse(operator: str, argument: str, requirement: str, got: object) -> NoRet
 
 def _obstacle(arguments: tuple[Any, ...]) -> str | None:
     """What keeps a call from the CPU kernel: GRADIENTS, or the type of another device. Every call pays for this."""
-    if _under_transform():
+    if under_transform():
         return GRADIENTS
     recording, device = torch.is_grad_enabled(), None
     for argument in arguments:
@@ -88,7 +88,7 @@ def _obstacle(arguments: tuple[Any, ...]) -> str | None:
 
 
 def _public(name: str) -> str:
-    return name.removesuffix("_packed")
+    return name.replace("_packed", "")
 
 
 def _fake_from(plain: Callable[..., Any]) -> Callable[..., Any]:
@@ -157,7 +157,7 @@ def _backward_operator(derivative: Derivative) -> Callable[..., Any]:
 
 
 def _autograd_route(
-    name: str, kernel: Any, plain: Callable[..., Any], derivative: Derivative | None
+    name: str, kernel: Any, plain: Callable[..., Any], derivative: Derivative | None, composite: bool
 ) -> Callable[..., Any]:
     """Gradients are recorded here, where graphs find them too, even one that was made without gradients."""
     backward = derivative and _backward_operator(derivative)
@@ -169,21 +169,23 @@ def _autograd_route(
     def route(keys: Any, *args: Any, **kwargs: Any) -> Any:
         if not needs_gradients(*args, *kwargs.values()):
             return below_autograd(keys, *args, **kwargs)
-        if derivative and backward and not _under_transform() and derivative.serves(args, kwargs):
+        if derivative and backward and not under_transform() and derivative.serves(args, kwargs):
             return derivative.record(functools.partial(below_autograd, keys), backward, derivative.bind(args, kwargs))
-        _warn_of_fallback(name, GRADIENTS)
+        if not composite:
+            _warn_of_fallback(name, GRADIENTS)
         return plain(*args, **kwargs)
 
     return route
 
 
 def native(
-    name: str, *, fake: Callable[..., Any] | None = None, backward: Backward | None = None
+    name: str, *, fake: Callable[..., Any] | None = None, backward: Backward | None = None, composite: bool = False
 ) -> Callable[[Function], Function]:
     """Makes a function run `torch.ops.tegula.NAME`, whose schema must have the same arguments and defaults.
 
     The function's body, in plain PyTorch, serves other devices and the derivatives that `backward` does not give.
     Unless `fake` is given, it also tells torch.compile the shapes and types of the results, which are then contiguous.
+    A `composite` body leaves its work, and so its gradients and its warnings, to other operators.
     """
     kernel, direct = getattr(torch.ops.tegula, name).default, getattr(torch.ops.tegula, name).direct
     mutated = [(index, argument.name) for index, argument in enumerate(kernel._schema.arguments) if argument.is_write]
@@ -192,7 +194,7 @@ def native(
         derivative = Derivative(kernel, plain, backward) if backward else None
         for overload in (kernel, direct):
             torch.library.register_fake(overload, _on_one_device(name, fake or _fake_from(plain)), lib=_library)
-        _library.impl(name, _autograd_route(name, kernel, plain, derivative), "Autograd", with_keyset=True)
+        _library.impl(name, _autograd_route(name, kernel, plain, derivative, composite), "Autograd", with_keyset=True)
 
         @functools.wraps(plain)
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -205,10 +207,11 @@ def native(
                     _check(name, plain, args, kwargs)
                 if forced:
                     return plain(*args, **kwargs)
-                if derivative is not None and not _under_transform() and derivative.serves(args, kwargs):
+                if derivative is not None and not under_transform() and derivative.serves(args, kwargs):
                     return _with_refusals(kernel, args, kwargs)
                 if obstacle and obstacle != "meta":
-                    _warn_of_fallback(name, obstacle)
+                    if not composite:
+                        _warn_of_fallback(name, obstacle)
                     return plain(*args, **kwargs)
 
             if compiling:

@@ -24,6 +24,12 @@ TEGULA_INLINE Packet map_packets(Function function, const Packets&... inputs) {
   return result;
 }
 
+TEGULA_INLINE float sum_packet(const Packet& packet) {
+  simd::F32 total{};
+  TEGULA_UNROLL for (const simd::F32& vector : packet) total += vector;
+  return simd::sum(total);
+}
+
 template <class Stored, class Decode>
 TEGULA_INLINE Packet read_packet(const void* source, Decode decode) {
   Packet packet;

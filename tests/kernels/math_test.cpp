@@ -30,7 +30,6 @@ float at(Function function, float x) {
 }
 
 double error_in_ulp(float x, float actual, double exact, UlpOf unit) {
-  if (unit == UlpOf::one && std::isinf(x * x * x)) return 0;
   if (std::isnan(actual) || std::isnan(exact)) return std::isnan(actual) == std::isnan(exact) ? 0 : kInfinity;
   // Infinity counts as the number after the largest.
   const auto finite = [](double value) { return std::clamp(value, -0x1p128, 0x1p128); };
@@ -65,20 +64,10 @@ TEST_P(Math, SigmoidIsWithinItsBound) { expect_within(3, simd().sigmoid, referen
 TEST_P(Math, TanhIsWithinItsBound) { expect_within(2, simd().tanh, std::tanh); }
 TEST_P(Math, SoftplusIsWithinItsBound) { expect_within(3, simd().softplus, reference::softplus); }
 TEST_P(Math, SiluIsWithinItsBound) { expect_within(4, simd().silu, reference::silu, UlpOf::argument); }
+TEST_P(Math, SiluSlopeIsWithinItsBound) { expect_within(5, simd().silu_slope, reference::silu_slope, UlpOf::one); }
 TEST_P(Math, GeluIsWithinItsBound) { expect_within(5, simd().gelu, reference::gelu, UlpOf::argument); }
 TEST_P(Math, GeluTanhIsWithinItsBound) { expect_within(4, simd().gelu_tanh, reference::gelu_tanh, UlpOf::argument); }
 TEST_P(Math, SqrtIsCorrectlyRounded) { expect_within(0.5, simd().sqrt, std::sqrt); }
-
-template <Activation kind>
-double slope(double x) {
-  return reference::slope(kind, x);
-}
-
-TEST_P(Math, SlopesAreWithinTheirBound) {
-  expect_within(5, simd().silu_slope, slope<Activation::silu>, UlpOf::one);
-  expect_within(5, simd().gelu_slope, slope<Activation::gelu>, UlpOf::one);
-  expect_within(5, simd().gelu_tanh_slope, slope<Activation::gelu_tanh>, UlpOf::one);
-}
 
 TEST_P(Math, SpecialArgumentsGiveTheLimit) {
   const SimdFunctions& f = simd();

@@ -56,6 +56,7 @@ double ulp(DType dtype, double value) {
 double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 double softplus(double x) { return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x))); }
 double silu(double x) { return x * sigmoid(x); }
+double silu_slope(double x) { return sigmoid(x) * (1 + x * sigmoid(-x)); }
 double gelu(double x) { return x * std::erfc(-x / std::numbers::sqrt2) / 2; }
 
 double gelu_tanh(double x) {
@@ -70,11 +71,6 @@ double activate(Activation activation, double x) {
     case Activation::gelu_tanh: return gelu_tanh(x);
     default: return x;
   }
-}
-
-double slope(Activation activation, double x) {
-  const double step = 0x1p-20 * (activation == Activation::relu ? std::abs(x) + 0x1p-200 : std::abs(x) + 1);
-  return (activate(activation, x + step) - activate(activation, x - step)) / (2 * step);
 }
 
 }  // namespace tegula::test::reference

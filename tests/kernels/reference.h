@@ -18,10 +18,9 @@ double ulp(DType dtype, double value);
 double sigmoid(double x);
 double softplus(double x);
 double silu(double x);
+double silu_slope(double x);
 double gelu(double x);
 double gelu_tanh(double x);
 double activate(Activation activation, double x);
-// Its derivative, by central differences.
-double slope(Activation activation, double x);
 
 }  // namespace tegula::test::reference

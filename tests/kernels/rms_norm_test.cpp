@@ -27,6 +27,36 @@ std::vector<double> normalised(const Tensor& x, const Tensor& gate, const Tensor
   return out;
 }
 
+struct Gradients {
+  std::vector<double> x;
+  std::vector<double> gate;
+  std::vector<double> weight;
+};
+
+// Adds up the Jacobian's entries one by one.
+Gradients differentiated(const Tensor& x, const Tensor& gate, const Tensor& weight, const Tensor& d_out) {
+  const std::vector<double> xs = x.values();
+  const std::vector<double> gates = gate.values();
+  const std::vector<double> weights = weight.values();
+  const std::vector<double> seeds = d_out.values();
+  const Index length = x.row_length();
+  const auto count = static_cast<double>(length);
+  Gradients exact{std::vector<double>(xs.size()), gates, std::vector<double>(length)};
+  for (Index first = 0; first < std::ssize(xs); first += length) {
+    const double rms = std::sqrt(std::inner_product(&xs[first], &xs[first] + length, &xs[first], 0.0) / count + kEps);
+    for (Index at = first; at < first + length; ++at) {
+      const double scale = kWeightOffset + weights[at - first];
+      const double gated = seeds[at] * (gate ? reference::silu(gates[at]) : 1);
+      exact.weight[at - first] += gated * xs[at] / rms;
+      if (gate) exact.gate[at] = seeds[at] * reference::silu_slope(gates[at]) * scale * xs[at] / rms;
+      for (Index other = first; other < first + length; ++other) {
+        exact.x[other] += gated * scale * ((other == at ? 1 : 0) - xs[at] * xs[other] / (count * rms * rms)) / rms;
+      }
+    }
+  }
+  return exact;
+}
+
 TEGULA_SUITE_ON_EACH_ISA(RmsNorm);
 
 TEST_P(RmsNorm, MatchesTheReference) {
@@ -40,6 +70,29 @@ TEST_P(RmsNorm, MatchesTheReference) {
         rms_norm({x, gate, weight, out, kEps, kWeightOffset});
         ASSERT_TRUE(is_close(out, normalised(x, gate, weight), 1e-6))
             << testing::PrintToString(shape) << ", " << dtype << ", " << layout;
+      }
+    }
+  }
+}
+
+TEST_P(RmsNorm, GradientsMatchTheReference) {
+  for (const Shape& shape : {Shape{0, 4}, Shape{4, 0}, Shape{2, 1200, 7}, Shape{3, 131}}) {
+    for (const DType dtype : kFloatTypes) {
+      for (const Layout layout : kLayouts) {
+        SCOPED_TRACE(testing::Message() << testing::PrintToString(shape) << ", " << dtype << ", " << layout);
+        const bool gated = layout != Layout::padded;
+        const Tensor x = Tensor::random(shape, dtype, layout, 0.5, 1);
+        const Tensor gate = gated ? Tensor::random(shape, dtype, layout) : Tensor();
+        const Tensor weight = Tensor::random({shape.back()}, dtype, layout);
+        const Tensor d_out = Tensor::random(shape, dtype);
+        const Tensor d_x = Tensor::nans(shape, dtype, layout);
+        const Tensor d_gate = gated ? Tensor::nans(shape, dtype) : Tensor();
+        const Tensor d_weight = Tensor::nans({shape.back()}, dtype);
+        rms_norm_backward({{x, gate, weight, d_out, kEps, kWeightOffset}, d_x, d_gate, d_weight});
+        const Gradients exact = differentiated(x, gate, weight, d_out);
+        ASSERT_TRUE(is_close(d_x, exact.x, 2e-6));
+        ASSERT_TRUE(!gated || is_close(d_gate, exact.gate, 2e-6));
+        ASSERT_TRUE(is_close(d_weight, exact.weight, product_tolerance(x.row_count())));
       }
     }
   }

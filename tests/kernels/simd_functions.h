@@ -24,7 +24,7 @@ struct SimdFunctions {
   Index lanes;
   bool has_bf16_instructions;
   Unary exp, log, sigmoid, tanh, softplus, silu, gelu, gelu_tanh, sqrt, abs;
-  Unary silu_slope, gelu_slope, gelu_tanh_slope;
+  Unary silu_slope;
   Widen from_bf16, from_f16;
   Round to_bf16, to_f16;
   Binary min, max, with_sign_of, times_power_of_two;

@@ -26,5 +26,31 @@ TEST_P(Swiglu, MatchesTheReference) {
   }
 }
 
+TEST_P(Swiglu, GradientsMatchTheReference) {
+  for (const Shape& shape : {Shape{0, 4}, Shape{3, 70, 5}, Shape{2, 9001}}) {
+    for (const DType dtype : kFloatTypes) {
+      for (const Layout layout : kLayouts) {
+        SCOPED_TRACE(testing::Message() << testing::PrintToString(shape) << ", " << dtype << ", " << layout);
+        const Tensor gate = Tensor::random(shape, dtype, layout, -4, 4);
+        const Tensor up = Tensor::random(shape, dtype);
+        const Tensor d_out = Tensor::random(shape, dtype, layout);
+        const Tensor d_gate = Tensor::nans(shape, dtype, layout);
+        const Tensor d_up = Tensor::nans(shape, dtype);
+        swiglu_backward({gate, up, d_out, d_gate, d_up});
+
+        const std::vector<double> gates = gate.values();
+        std::vector<double> by_gate = up.values();
+        std::vector<double> by_up = d_out.values();
+        for (std::size_t index = 0; index < gates.size(); ++index) {
+          by_gate[index] *= reference::silu_slope(gates[index]) * by_up[index];
+          by_up[index] *= reference::silu(gates[index]);
+        }
+        ASSERT_TRUE(is_close(d_gate, by_gate, 1e-6));
+        ASSERT_TRUE(is_close(d_up, by_up, 1e-6));
+      }
+    }
+  }
+}
+
 }  // namespace
 }  // namespace tegula::test

@@ -19,9 +19,9 @@ pytestmark = [pytest.mark.filterwarnings("ignore::tegula.FallbackWarning"), pyte
 class Case:
     """A sample as a function from its differentiable inputs to its first result."""
 
-    def __init__(self, record, arguments, function=None):
+    def __init__(self, record, arguments, function=None, names=None):
         self.record, self.arguments, self.function = record, arguments, function or record.operator
-        self.names = differentiable(record, arguments)
+        self.names = names or differentiable(record, arguments)
         self.inputs = [arguments[name].clone().requires_grad_() for name in self.names]
         with torch.no_grad():
             result = self(*self.inputs)
@@ -38,7 +38,7 @@ class Case:
         return torch.autograd.grad(result, self.inputs, self.seed if seed is None else seed, **options)
 
     def exact(self):
-        return Case(self.record, in_float64(self.arguments), self.record.reference)
+        return Case(self.record, in_float64(self.arguments), self.record.reference, self.names)
 
 
 def for_cases(record, check, types="fp32"):

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import tegula
 from tegula.testing import checks
+from tegula.testing.accuracy import assert_accurate
 from tegula.testing.inputs import Draw
 from tegula.testing.layouts import LAYOUTS, transposed
 from tegula.testing.record import load_records
@@ -83,3 +84,23 @@ def test_autograd_notices_that_the_state_was_overwritten():
     tegula.causal_conv1d_update(torch.zeros(1, 4), state, torch.ones(4, 4))
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
+
+
+@pytest.mark.usefixtures("not_yet_warned")
+@pytest.mark.filterwarnings("error::tegula.FallbackWarning")
+@pytest.mark.parametrize("through", ["final_states_out", "causal_conv1d_update"])
+def test_gradients_pass_through_a_state_that_is_overwritten(through):
+    draw = Draw()
+    x, weight, seed = draw.normal(2, 19, 9).requires_grad_(), draw.normal(19, 4).requires_grad_(), draw.normal(2, 19, 9)
+    state = torch.zeros(2, 19, 3)
+
+    def step(piece):
+        if through == "causal_conv1d_update":
+            return tegula.causal_conv1d_update(piece, state, weight, activation="silu")
+        return tegula.causal_conv1d_fn(piece, weight, None, None, state, True, state, "silu")[0]
+
+    got = torch.autograd.grad(torch.cat([step(piece) for piece in x.split([4, 1, 2, 2], 2)], 2), (x, weight), seed)
+    exact = [each.detach().double().requires_grad_() for each in (x, weight)]
+    whole = load_records()["causal_conv1d_fn"].reference(*exact, activation="silu")
+    for ours, theirs in zip(got, torch.autograd.grad(whole, exact, seed.double()), strict=True):
+        assert_accurate(ours, theirs, terms=5 + 18)

@@ -4,6 +4,7 @@ import copy
 import io
 import math
 import pickle
+import weakref
 
 import pytest
 import torch
@@ -16,7 +17,8 @@ import tegula
 from tegula import _native
 from tegula.testing import checks
 from tegula.testing.accuracy import assert_accurate, same_bits
-from tegula.testing.inputs import Draw, describe
+from tegula.testing.gradient_checks import differentiable, draw_seeds, gradients_of
+from tegula.testing.inputs import Draw, describe, in_float64
 from tegula.testing.layouts import LAYOUTS
 from tegula.testing.record import load_records
 
@@ -112,6 +114,57 @@ def test_autocast_leaves_the_weight_for_few_rows_or_when_packed(rows, prepare):
         got = tegula.linear(x, prepare(weight), bias)
     assert got.dtype == torch.bfloat16
     assert_accurate(got, F.linear(x.bfloat16().double(), weight.double(), bias.bfloat16().double()), terms=41)
+
+
+@pytest.mark.usefixtures("own_kernels", "not_yet_warned")
+@pytest.mark.filterwarnings("error::tegula.FallbackWarning")
+class TestGradients:
+    @packed_or_not
+    @pytest.mark.parametrize("activation", ["relu", "silu", "gelu", "gelu_tanh"])
+    def test_an_activation_leaves_the_products_on_the_kernels(self, prepare, activation):
+        draw = Draw()
+        call = dict(x=draw.normal(9, 40), weight=prepare(draw.normal(21, 40) / 4), bias=draw.normal(21))
+        call["activation"], seeds, names = activation, draw_seeds(LINEAR, call), differentiable(LINEAR, call)
+        with NativeCalls() as native:
+            got = gradients_of(tegula.linear, LINEAR, call, seeds, names)
+        assert native.names[-1].endswith("_backward")
+        exact = gradients_of(LINEAR.reference, LINEAR, in_float64(call), in_float64(seeds), names)
+        for name in names:
+            assert_accurate(got[name], exact[name], terms=41 + 21)
+
+    @packed_or_not
+    def test_the_input_of_a_frozen_weight_is_not_kept(self, prepare):
+        leaf, weight = torch.ones(9, 40, requires_grad=True), Draw().normal(21, 40)
+        x = leaf.clone()
+        out, kept = tegula.linear(x, prepare(weight)), weakref.ref(x.untyped_storage())
+        del x
+        assert kept() is None
+        out.sum().backward()
+        assert_accurate(leaf.grad, weight.double().sum(0).expand(9, 40), terms=21)
+
+    def test_a_transposed_weight_gets_its_gradient_in_its_own_layout(self):
+        weight = torch.ones(40, 21).T.requires_grad_()
+        (gradient,) = torch.autograd.grad(tegula.linear(torch.ones(9, 40), weight).sum(), weight)
+        assert gradient.stride() == weight.stride()
+
+    @pytest.mark.parametrize("rows", [3, 30])
+    def test_under_autocast(self, rows, instruction_set):
+        draw = Draw()
+        leaves = [each.requires_grad_() for each in (draw.normal(rows, 40), draw.normal(21, 40), draw.normal(21))]
+        seed = draw.normal(rows, 21).bfloat16()
+        with torch.autocast("cpu", torch.bfloat16):
+            got = torch.autograd.grad(tegula.linear(*leaves), leaves, seed)
+        rounded = [leaf.detach().bfloat16().double().requires_grad_() for leaf in leaves]
+        for ours, exact in zip(got, torch.autograd.grad(F.linear(*rounded), rounded, seed.double()), strict=True):
+            assert ours.dtype == torch.float32
+            assert_accurate(ours.bfloat16(), exact, terms=30)
+
+
+@pytest.mark.filterwarnings("ignore::tegula.FallbackWarning")
+def test_gradients_reach_a_weight_through_its_packing():
+    x, weight = Draw().normal(9, 40), torch.ones(21, 40, requires_grad=True)
+    tegula.linear(x, tegula.pack_weight(weight)).sum().backward()
+    assert_accurate(weight.grad, x.double().sum(0).expand(21, 40), terms=9)
 
 
 def saved_and_loaded(packed):

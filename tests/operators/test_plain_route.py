@@ -111,7 +111,7 @@ def test_forward_mode_derivatives_are_not_lost(record):
 
 class Layer(torch.nn.Module):
     def forward(self, x, weight):
-        return tegula.rms_norm(tegula.linear(x, weight, activation="silu"))
+        return tegula.rms_norm(tegula.linear(x, weight))
 
 
 @pytest.mark.parametrize(

@@ -4,39 +4,13 @@
 #include <algorithm>
 #include <cstring>
 
-#include "convolution/causal_conv1d/kernel.h"
+#include "convolution/causal_conv1d/cpu_window.h"
 #include "core/executor.h"
 #include "simd/math.h"
 #include "tile/rows.h"
-#include "tile/stream.h"
 
 namespace tegula::TEGULA_ISA {
 namespace {
-
-using simd::F32;
-
-// The window and its output stay in the first-level cache.
-constexpr Index kBlockElements = 2048;
-constexpr Index kBlockTokens = 16;
-
-// [tokens, channels] of one batch entry.
-MatrixView tokens_of(const TensorView& tensor, Index batch, Range channels) {
-  return tensor.select(0, batch).matrix().transposed().col_range(channels);
-}
-
-// `taps` holds the W tokens that end with this one. Whole packets keep several activations in flight.
-void convolve_token(float* out, const Tile taps, const Tile weight, const float* bias, const bool* visible, bool silu) {
-  for (Index col = 0; col < taps.cols; col += kPacketLength) {
-    Packet sums = load_packet(bias + col);
-    for (Index tap = 0; tap < taps.rows; ++tap) {
-      if (visible != nullptr && !visible[tap]) continue;
-      const auto add_tap = [](F32 x, F32 w, F32 sum) { return simd::fma(x, w, sum); };
-      sums = map_packets(add_tap, load_packet(taps[tap] + col), load_packet(weight[tap] + col), sums);
-    }
-    if (silu) sums = map_packets([](F32 sum) { return simd::silu(sum); }, sums);
-    store_packet(out + col, sums);
-  }
-}
 
 void convolve_block(const CausalConv1dParams& params, Index batch, Range channels, Range tokens) {
   const MatrixView x = tokens_of(params.x, batch, channels);
@@ -68,19 +42,16 @@ void convolve_block(const CausalConv1dParams& params, Index batch, Range channel
         prefetch_row(x, later);
         prefetch_row(y, later);
       }
-      if (params.seq_idx) {
-        const TensorView numbers = params.seq_idx.select(0, batch);
-        const Index own = numbers.integer(first + row);
-        if (own < 0) {
-          std::memset(out[row], 0, out.stride * sizeof(float));
-          continue;
-        }
-        for (Index tap = 0, token = first + row - (width - 1); tap < width; ++tap, ++token) {
-          visible[tap] = token >= 0 && numbers.integer(token) == own;
-        }
+      const Index token = first + row;
+      if (params.seq_idx &&
+          !mark_visible(visible, params.seq_idx.select(0, batch), token, {token + 1 - width, token + 1})) {
+        std::memset(out[row], 0, out.stride * sizeof(float));
+        continue;
       }
       const Tile taps = window.row_range({kept + row + 1 - width, kept + row + 1});
-      convolve_token(out[row], taps, weight, bias.data, visible, params.silu);
+      convolve_token(out[row], taps, weight, bias.data, visible, [silu = params.silu](const Packet& sums, Index) {
+        return silu ? map_packets([](simd::F32 sum) { return simd::silu(sum); }, sums) : sums;
+      });
     }
     tile::store(y.row_range(block), out);
     std::memmove(window.data, window[block.size()], kept * window.stride * sizeof(float));

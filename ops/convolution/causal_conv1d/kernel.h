@@ -17,6 +17,16 @@ struct CausalConv1dParams {
   bool silu = false;       // the activation
 };
 
+// Each gradient is optional, and shaped like its argument. Histories hold W - 1 tokens.
+struct CausalConv1dBackwardParams {
+  CausalConv1dParams forward;  // whose `out` and optional `new_history` hold the gradients of those results
+  TensorView d_x;
+  TensorView d_weight;
+  TensorView d_bias;
+  TensorView d_history;
+};
+
 TEGULA_API extern const Kernel<CausalConv1dParams> causal_conv1d;
+TEGULA_API extern const Kernel<CausalConv1dBackwardParams> causal_conv1d_backward;
 
 }  // namespace tegula

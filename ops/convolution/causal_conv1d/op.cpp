@@ -6,7 +6,7 @@
 namespace tegula::bridge {
 namespace {
 
-// Checks and fills in what both operators share. x has been checked.
+// Checks and fills in what all these operators share. x has been checked.
 CausalConv1dParams filter_params(Call& call, const Tensor& x, const Tensor& weight, const OptionalTensor& bias,
                                  const std::optional<std::string>& activation) {
   call.expect_floats("weight", weight);
@@ -28,15 +28,16 @@ Tensor output_like(const Tensor& x) {
   return Call::empty_strided(shape, {shape[1] * shape[2], 1, shape[1]}, Call::dtype_of(x));
 }
 
-std::tuple<Tensor, Tensor> causal_conv1d_fn(const Tensor& x, const Tensor& weight, const OptionalTensor& bias,
-                                            const OptionalTensor& seq_idx, const OptionalTensor& initial_states,
-                                            const std::optional<std::string>& activation, bool return_final_states) {
-  Call call("causal_conv1d_fn");
+Shape states_shape(const Tensor& x, const Tensor& weight) { return {x.size(0), x.size(1), weight.size(1) - 1}; }
+
+// Checks causal_conv1d_fn's arguments, and fills in all but the results.
+CausalConv1dParams sequence_params(Call& call, const Tensor& x, const Tensor& weight, const OptionalTensor& bias,
+                                   const OptionalTensor& seq_idx, const OptionalTensor& initial_states,
+                                   const std::optional<std::string>& activation, bool return_final_states) {
   call.expect_floats("x", x);
   call.expect_layout("x", x, "[B, C, T]");
   CausalConv1dParams params = filter_params(call, x, weight, bias, activation);
-  Shape states{x.size(0), x.size(1), weight.size(1) - 1};
-  call.expect_floats("initial_states", initial_states, states);
+  call.expect_floats("initial_states", initial_states, states_shape(x, weight));
   if (seq_idx) {
     call.expect_integers("seq_idx", *seq_idx);
     call.expect_shape("seq_idx", *seq_idx, {x.size(0), x.size(2)});
@@ -44,17 +45,45 @@ std::tuple<Tensor, Tensor> causal_conv1d_fn(const Tensor& x, const Tensor& weigh
       call.refuse("seq_idx", "None with initial_states or return_final_states", "a tensor");
     }
   }
-
-  if (!return_final_states) states[0] = 0;
-  const Tensor out = output_like(x);
-  const Tensor final_states = Call::empty(states, Call::dtype_of(x));
   params.x = Call::view(x);
   params.seq_idx = Call::view(seq_idx);
   params.history = Call::view(initial_states);
+  return params;
+}
+
+std::tuple<Tensor, Tensor> causal_conv1d_fn(const Tensor& x, const Tensor& weight, const OptionalTensor& bias,
+                                            const OptionalTensor& seq_idx, const OptionalTensor& initial_states,
+                                            const std::optional<std::string>& activation, bool return_final_states) {
+  Call call("causal_conv1d_fn");
+  CausalConv1dParams params =
+      sequence_params(call, x, weight, bias, seq_idx, initial_states, activation, return_final_states);
+  Shape states = states_shape(x, weight);
+  if (!return_final_states) states[0] = 0;
+  const Tensor out = output_like(x);
+  const Tensor final_states = Call::empty(states, Call::dtype_of(x));
   params.out = Call::view(out);
   if (return_final_states) params.new_history = Call::view(final_states);
   Call::launch(causal_conv1d, params);
   return {out, final_states};
+}
+
+std::vector<Tensor> causal_conv1d_backward(const Tensor& d_out, const OptionalTensor& d_final_states, const Tensor& x,
+                                           const Tensor& weight, const OptionalTensor& bias,
+                                           const OptionalTensor& seq_idx, const OptionalTensor& initial_states,
+                                           const std::optional<std::string>& activation, bool return_final_states,
+                                           Index needed) {
+  Call call("causal_conv1d_backward");
+  CausalConv1dParams forward =
+      sequence_params(call, x, weight, bias, seq_idx, initial_states, activation, return_final_states);
+  call.expect_floats("d_out", d_out, shape_of(x));
+  call.expect_floats("d_final_states", d_final_states, states_shape(x, weight));
+  forward.out = Call::view(d_out);
+  forward.new_history = Call::view(d_final_states);
+  Gradients gradients(needed);
+  Call::launch(tegula::causal_conv1d_backward,
+               {forward, Call::view(gradients.next(x, output_like)), Call::view(gradients.next(weight)),
+                Call::view(gradients.next(bias)), Call::view(gradients.next(initial_states))});
+  return gradients.list();
 }
 
 Tensor causal_conv1d_update(const Tensor& x, const Tensor& conv_state, const Tensor& weight, const OptionalTensor& bias,
@@ -79,6 +108,9 @@ Tensor causal_conv1d_update(const Tensor& x, const Tensor& conv_state, const Ten
 TEGULA_OPERATOR(causal_conv1d_fn,
                 "(Tensor x, Tensor weight, Tensor? bias, Tensor? seq_idx, Tensor? initial_states, str? activation, "
                 "bool return_final_states) -> (Tensor, Tensor)");
+TEGULA_OPERATOR(causal_conv1d_backward,
+                "(Tensor d_out, Tensor? d_final_states, Tensor x, Tensor weight, Tensor? bias, Tensor? seq_idx, "
+                "Tensor? initial_states, str? activation, bool return_final_states, int needed) -> Tensor[]");
 TEGULA_OPERATOR(causal_conv1d_update,
                 "(Tensor x, Tensor(a!) conv_state, Tensor weight, Tensor? bias=None, str? activation=None) -> Tensor");
 

@@ -1,3 +1,5 @@
+#include <torch/csrc/stable/ops.h>
+
 #include "gemm/gemm.h"
 #include "matmul/linear/kernel.h"
 #include "torch/call.h"
@@ -9,41 +11,93 @@ Shape panels_shape(DType dtype, Index out_features, Index in_features) {
   return {ceil_div(out_features, gemm::panel_width()), gemm::panel_depth(dtype, in_features), gemm::panel_width()};
 }
 
-Tensor multiply(Call& call, const Tensor& x, const Tensor& weight, Index out_features, Index in_features,
-                const OptionalTensor& bias, const std::optional<std::string>& activation) {
+// Checks what remains once the weight's features are known, and returns the shape of the result.
+Shape check_product(Call& call, const Tensor& x, Index out_features, Index in_features, const OptionalTensor& bias) {
   call.expect_layout("x", x, "[..., K]");
   Shape shape = shape_of(x);
   if (shape.back() != in_features) {
     call.refuse("weight", "[N, " + std::to_string(shape.back()) + "] to match x", to_text({out_features, in_features}));
   }
   call.expect_floats("bias", bias, {out_features});
-  const Activation fused = call.activation(activation, {"relu", "silu", "gelu", "gelu_tanh"});
-
   shape.back() = out_features;
-  Tensor out = Call::empty(shape, Call::dtype_of(x));
-  Call::launch(tegula::linear, {call.rows(x, 1), Call::view(weight), Call::view(bias), call.rows(out, 1), fused});
-  return out;
+  return shape;
 }
 
-Tensor linear(const Tensor& x, const Tensor& weight, const OptionalTensor& bias,
-              const std::optional<std::string>& activation) {
-  Call call("linear");
+Shape check_plain(Call& call, const Tensor& x, const Tensor& weight, const OptionalTensor& bias) {
   call.expect_floats("x", x);
   call.expect_floats("weight", weight);
   call.expect_layout("weight", weight, "[N, K]");
-  return multiply(call, x, weight, weight.size(0), weight.size(1), bias, activation);
+  return check_product(call, x, weight.size(0), weight.size(1), bias);
 }
 
-Tensor linear_packed(const Tensor& x, const Tensor& panels, Index out_features, Index in_features,
-                     const OptionalTensor& bias, const std::optional<std::string>& activation) {
-  Call call("linear");
+Shape check_packed(Call& call, const Tensor& x, const Tensor& panels, Index out_features, Index in_features,
+                   const OptionalTensor& bias) {
   call.expect_floats("x", x);
   call.expect_floats("weight", panels);
   if (out_features < 0 || shape_of(panels) != panels_shape(Call::dtype_of(panels), out_features, in_features) ||
       !panels.is_contiguous()) {
     call.refuse("weight", "packed for the active instruction set", "panels of shape " + to_text(shape_of(panels)));
   }
-  return multiply(call, x, panels, out_features, in_features, bias, activation);
+  return check_product(call, x, out_features, in_features, bias);
+}
+
+Tensor multiply(Call& call, const Shape& shape, const Tensor& x, const Tensor& weight, const OptionalTensor& bias,
+                const std::optional<std::string>& activation) {
+  const Activation fused = call.activation(activation, {"relu", "silu", "gelu", "gelu_tanh"});
+  Tensor out = Call::empty(shape, Call::dtype_of(x));
+  Call::launch(tegula::linear, {call.rows(x, 1), Call::view(weight), Call::view(bias), call.rows(out, 1), fused});
+  return out;
+}
+
+// A gradient that lies as its weight does can be accumulated with no copy.
+Tensor empty_like_weight(const Tensor& weight) {
+  const Shape shape = shape_of(weight);
+  if (weight.stride(0) != 1 || weight.stride(1) <= 1) return Call::empty(shape, Call::dtype_of(weight));
+  return Call::empty_strided(shape, {1, shape[0]}, Call::dtype_of(weight));
+}
+
+std::vector<Tensor> differentiate(Call& call, const Shape& shape, const Tensor& d_out, const Tensor& x,
+                                  const Tensor& weight, const OptionalTensor& bias,
+                                  const std::optional<std::string>& activation, Index needed) {
+  call.expect_floats("d_out", d_out, shape);
+  call.activation(activation, {});
+  Gradients gradients(needed);
+  const OptionalTensor d_x = gradients.next(x);
+  const OptionalTensor d_weight = weight.dim() == 2 ? gradients.next(weight, empty_like_weight) : std::nullopt;
+  const OptionalTensor d_bias = gradients.next(bias);
+  // The gradient of a sum is one number, expanded, which products would gather again for each block.
+  const Tensor dense = d_out.stride(-1) == 0 ? torch::stable::contiguous(d_out) : d_out;
+  Call::launch(tegula::linear_backward,
+               {d_weight ? call.rows(x, 1) : TensorView{}, Call::view(weight), call.rows(dense, 1), call.rows(d_x, 1),
+                Call::view(d_weight), Call::view(d_bias)});
+  return gradients.list();
+}
+
+Tensor linear(const Tensor& x, const Tensor& weight, const OptionalTensor& bias,
+              const std::optional<std::string>& activation) {
+  Call call("linear");
+  return multiply(call, check_plain(call, x, weight, bias), x, weight, bias, activation);
+}
+
+Tensor linear_packed(const Tensor& x, const Tensor& panels, Index out_features, Index in_features,
+                     const OptionalTensor& bias, const std::optional<std::string>& activation) {
+  Call call("linear");
+  return multiply(call, check_packed(call, x, panels, out_features, in_features, bias), x, panels, bias, activation);
+}
+
+std::vector<Tensor> linear_backward(const Tensor& d_out, const Tensor& x, const Tensor& weight,
+                                    const OptionalTensor& bias, const std::optional<std::string>& activation,
+                                    Index needed) {
+  Call call("linear_backward");
+  return differentiate(call, check_plain(call, x, weight, bias), d_out, x, weight, bias, activation, needed);
+}
+
+std::vector<Tensor> linear_packed_backward(const Tensor& d_out, const Tensor& x, const Tensor& panels,
+                                           Index out_features, Index in_features, const OptionalTensor& bias,
+                                           const std::optional<std::string>& activation, Index needed) {
+  Call call("linear_backward");
+  const Shape shape = check_packed(call, x, panels, out_features, in_features, bias);
+  return differentiate(call, shape, d_out, x, panels, bias, activation, needed);
 }
 
 Tensor pack_weight(const Tensor& weight) {
@@ -66,6 +120,11 @@ TEGULA_OPERATOR(linear, "(Tensor x, Tensor weight, Tensor? bias, str? activation
 TEGULA_OPERATOR(
     linear_packed,
     "(Tensor x, Tensor weight, int out_features, int in_features, Tensor? bias, str? activation) -> Tensor");
+TEGULA_OPERATOR(linear_backward,
+                "(Tensor d_out, Tensor x, Tensor weight, Tensor? bias, str? activation, int needed) -> Tensor[]");
+TEGULA_OPERATOR(linear_packed_backward,
+                "(Tensor d_out, Tensor x, Tensor weight, int out_features, int in_features, Tensor? bias, "
+                "str? activation, int needed) -> Tensor[]");
 TEGULA_OPERATOR(pack_weight, "(Tensor weight) -> Tensor");
 
 }  // namespace

@@ -15,6 +15,15 @@ struct RmsNormParams {
   float weight_offset = 0;
 };
 
+// Each gradient is optional, and shaped like its argument.
+struct RmsNormBackwardParams {
+  RmsNormParams forward;  // whose `out` holds the gradient of the result
+  TensorView d_x;
+  TensorView d_gate;
+  TensorView d_weight;
+};
+
 TEGULA_API extern const Kernel<RmsNormParams> rms_norm;
+TEGULA_API extern const Kernel<RmsNormBackwardParams> rms_norm_backward;
 
 }  // namespace tegula

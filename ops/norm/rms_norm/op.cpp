@@ -4,8 +4,9 @@
 namespace tegula::bridge {
 namespace {
 
-Tensor normalise(Call call, const Tensor& x, const OptionalTensor& gate, const OptionalTensor& weight, double eps,
-                 double weight_offset) {
+// Checks and fills in everything but `out`.
+RmsNormParams norm_params(Call& call, const Tensor& x, const OptionalTensor& gate, const OptionalTensor& weight,
+                          double eps, double weight_offset) {
   call.expect_floats("x", x);
   call.expect_layout("x", x, "[..., D]");
   const Shape shape = shape_of(x);
@@ -13,11 +14,30 @@ Tensor normalise(Call call, const Tensor& x, const OptionalTensor& gate, const O
   call.expect_floats("weight", weight, {shape.back()});
   if (!(eps >= 0)) call.refuse("eps", "at least 0", std::to_string(eps));
   if (!weight && weight_offset != 0) call.refuse("weight_offset", "0 without a weight", std::to_string(weight_offset));
+  return {call.rows(x), call.rows(gate),         Call::view(weight),
+          {},           static_cast<float>(eps), static_cast<float>(weight_offset)};
+}
 
-  Tensor out = Call::empty(shape, Call::dtype_of(x));
-  Call::launch(tegula::rms_norm, {call.rows(x), call.rows(gate), Call::view(weight), call.rows(out),
-                                  static_cast<float>(eps), static_cast<float>(weight_offset)});
+Tensor normalise(Call call, const Tensor& x, const OptionalTensor& gate, const OptionalTensor& weight, double eps,
+                 double weight_offset) {
+  RmsNormParams params = norm_params(call, x, gate, weight, eps, weight_offset);
+  Tensor out = Call::empty(shape_of(x), Call::dtype_of(x));
+  params.out = call.rows(out);
+  Call::launch(tegula::rms_norm, params);
   return out;
+}
+
+std::vector<Tensor> differentiate(Call call, const Tensor& d_out, const Tensor& x, const OptionalTensor& gate,
+                                  const OptionalTensor& weight, double eps, double weight_offset, Index needed) {
+  RmsNormParams forward = norm_params(call, x, gate, weight, eps, weight_offset);
+  call.expect_floats("d_out", d_out, shape_of(x));
+  forward.out = call.rows(d_out);
+  Gradients gradients(needed);
+  const OptionalTensor d_x = gradients.next(x);
+  const OptionalTensor d_gate = gate ? gradients.next(gate) : std::nullopt;
+  const OptionalTensor d_weight = gradients.next(weight);
+  Call::launch(tegula::rms_norm_backward, {forward, call.rows(d_x), call.rows(d_gate), Call::view(d_weight)});
+  return gradients.list();
 }
 
 Tensor rms_norm(const Tensor& x, const OptionalTensor& weight, double eps, double weight_offset) {
@@ -28,8 +48,22 @@ Tensor rms_norm_gated(const Tensor& x, const Tensor& gate, const OptionalTensor&
   return normalise(Call("rms_norm_gated"), x, gate, weight, eps, 0);
 }
 
+std::vector<Tensor> rms_norm_backward(const Tensor& d_out, const Tensor& x, const OptionalTensor& weight, double eps,
+                                      double weight_offset, Index needed) {
+  return differentiate(Call("rms_norm_backward"), d_out, x, std::nullopt, weight, eps, weight_offset, needed);
+}
+
+std::vector<Tensor> rms_norm_gated_backward(const Tensor& d_out, const Tensor& x, const Tensor& gate,
+                                            const OptionalTensor& weight, double eps, Index needed) {
+  return differentiate(Call("rms_norm_gated_backward"), d_out, x, gate, weight, eps, 0, needed);
+}
+
 TEGULA_OPERATOR(rms_norm, "(Tensor x, Tensor? weight=None, *, float eps=1e-6, float weight_offset=0.0) -> Tensor");
 TEGULA_OPERATOR(rms_norm_gated, "(Tensor x, Tensor gate, Tensor? weight=None, *, float eps=1e-6) -> Tensor");
+TEGULA_OPERATOR(rms_norm_backward,
+                "(Tensor d_out, Tensor x, Tensor? weight, float eps, float weight_offset, int needed) -> Tensor[]");
+TEGULA_OPERATOR(rms_norm_gated_backward,
+                "(Tensor d_out, Tensor x, Tensor gate, Tensor? weight, float eps, int needed) -> Tensor[]");
 
 }  // namespace
 }  // namespace tegula::bridge

@@ -54,7 +54,7 @@ class BackwardKernel:
     cancelled: Callable[[Arguments, str], torch.Tensor | float] = lambda _arguments, _name: 0.0
     """The size of their terms, for incoming gradients of size 1, where the gradient is much smaller by its maths."""
     declines: Callable[[Arguments], bool] = lambda _: False
-    """Whether a call's gradients are left to plain PyTorch."""
+    """Whether PyTorch computes some of a call's gradients, to its own accuracy."""
 
 
 @dataclass(frozen=True)

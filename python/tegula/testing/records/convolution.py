@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tegula.testing.inputs import Arguments, Draw
-from tegula.testing.record import Benchmark, Invalid, Record, spoil
+from tegula.testing.record import BackwardKernel, Benchmark, Invalid, Record, spoil
 
 # (B, C, T, W)
 SIZES = [
@@ -162,6 +162,12 @@ def taps(arguments: Arguments) -> int:
     return int(arguments["weight"].shape[-1]) + 1
 
 
+def gradient_terms(arguments: Arguments, name: str) -> int:
+    """The taps of the recomputed sum, then those that read an input, or all the tokens that a filter meets."""
+    x = arguments["x"]
+    return taps(arguments) + (x.numel() // max(x.shape[1], 1) if name in ("weight", "bias") else taps(arguments))
+
+
 def result_types(arguments: Arguments) -> tuple[torch.dtype, ...]:
     return arguments["x"].dtype, arguments["final_states_out" if "final_states_out" in arguments else "x"].dtype
 
@@ -176,6 +182,7 @@ CAUSAL_CONV1D_FN = Record(
     terms=taps,
     result_types=result_types,
     mutates=("final_states_out",),
+    backward=BackwardKernel(gradient_terms),
 )
 CAUSAL_CONV1D_UPDATE = Record(
     "causal_conv1d_update",
@@ -186,4 +193,5 @@ CAUSAL_CONV1D_UPDATE = Record(
     update_benchmarks,
     terms=taps,
     mutates=("conv_state",),
+    backward=BackwardKernel(gradient_terms),
 )

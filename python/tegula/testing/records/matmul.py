@@ -9,7 +9,7 @@ from torch import Tensor
 
 import tegula
 from tegula.testing.inputs import Arguments, Draw
-from tegula.testing.record import Benchmark, Invalid, Record, spoil
+from tegula.testing.record import BackwardKernel, Benchmark, Invalid, Record, spoil
 
 ACTIVATIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
     None: lambda y: y,
@@ -117,6 +117,10 @@ def pack_benchmarks() -> Iterator[Benchmark]:
     yield Benchmark("bf16 2048x4096", dict(weight=weight), operations=0, pytorch=weight.clone)
 
 
+def gradient_terms(call: Arguments, name: str) -> int:
+    return int(call["weight"].shape[0] if name == "x" else call["x"].shape[:-1].numel())
+
+
 LINEAR = Record(
     "linear",
     "Matrix product with fused bias and activation",
@@ -125,6 +129,8 @@ LINEAR = Record(
     linear_invalid,
     linear_benchmarks,
     terms=lambda call: call["x"].shape[-1] + 1,
+    # The slope of an activation is PyTorch's own.
+    backward=BackwardKernel(gradient_terms, declines=lambda call: "activation" in call),
 )
 PACK_WEIGHT = Record(
     "pack_weight",

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from tegula.testing.inputs import Arguments, Draw
-from tegula.testing.record import Benchmark, Invalid, Record, spoil
+from tegula.testing.inputs import Arguments, Draw, in_float64
+from tegula.testing.record import BackwardKernel, Benchmark, Invalid, Record, spoil
 
 SHAPES = [(5, 70), (1,), (3, 1), (2, 3, 15), (4, 16), (2, 2, 3, 33), (2, 4099), (301, 129), (0, 8), (3, 0)]
 
@@ -93,8 +94,34 @@ def width(arguments: Arguments) -> int:
     return int(arguments["x"].shape[-1])
 
 
+def gradient_terms(arguments: Arguments, name: str) -> int:
+    rows: int = arguments["x"].shape[:-1].numel()
+    return width(arguments) + (rows if name == "weight" else 0)
+
+
+def cancelled(arguments: Arguments, name: str) -> Tensor | float:
+    """For rows of one element. x's gradient loses its part along x, which is all of it, and the weight's is one sum."""
+    if name == "gate" or width(arguments) > 1:
+        return 0.0
+    exact = in_float64(arguments)
+    scale = (exact["x"].square() + exact.get("eps", 1e-6)).rsqrt()
+    gated = F.silu(exact["gate"]) if "gate" in exact else torch.ones_like(scale)
+    if name == "weight":
+        return float(gated.norm())
+    size: Tensor = (scale * gated * exact.get("weight", 1.0)).abs()
+    return size
+
+
+BACKWARD = BackwardKernel(gradient_terms, cancelled)
 RMS_NORM = Record(
-    "rms_norm", "Root-mean-square norm over the last axis", rms_norm, samples, invalid, benchmarks, terms=width
+    "rms_norm",
+    "Root-mean-square norm over the last axis",
+    rms_norm,
+    samples,
+    invalid,
+    benchmarks,
+    terms=width,
+    backward=BACKWARD,
 )
 RMS_NORM_GATED = Record(
     "rms_norm_gated",
@@ -104,4 +131,5 @@ RMS_NORM_GATED = Record(
     gated_invalid,
     gated_benchmarks,
     terms=width,
+    backward=BACKWARD,
 )
