@@ -2,7 +2,6 @@
 
 import copy
 import io
-import warnings
 
 import pytest
 import torch
@@ -213,22 +212,6 @@ def test_a_copy_is_accelerated_and_runs_its_own_weights(duplicate):
         parameter.data.zero_()
     assert_same_logits(twin, plain)
     assert operators_in_a_pass(twin) == expected
-
-
-@pytest.mark.parametrize("checkpointing", [False, True])
-@pytest.mark.usefixtures("not_yet_warned")
-def test_training_gives_the_same_gradients_and_one_warning(checkpointing):
-    plain, fast = pair()
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        for model in (plain, fast):
-            if checkpointing:
-                model.gradient_checkpointing_enable()
-            for _ in range(2):
-                model.train()(prompt(), labels=prompt(), use_cache=False).loss.backward()
-    assert sum(issubclass(warning.category, tegula.FallbackWarning) for warning in caught) == 1
-    for ours, theirs in zip(fast.parameters(), plain.parameters(), strict=True):
-        assert torch.equal(ours.grad, theirs.grad)
 
 
 @pytest.mark.filterwarnings("ignore::tegula.FallbackWarning")

@@ -10,7 +10,7 @@ from tegula._convolution import causal_conv1d_update
 from tegula._delta_rule import fused_recurrent_gated_delta_rule
 from tegula._linear import MEMORY_BOUND_ROWS, linear
 from tegula._norm import rms_norm_gated
-from tegula._operator import native
+from tegula._operator import native, needs_gradients
 from tegula.transformers.linear import Linear
 from tegula.transformers.replacement import STATE, Replacement, has_fit_weights, has_hooks, is_dispatch
 
@@ -29,8 +29,10 @@ def is_bare(module: Any, kind: type[Replacement]) -> bool:
 
 
 def bare_weights(x: Tensor, module: nn.Module, names: tuple[str, ...]) -> list[Tensor] | None:
-    """The weights of these children, if x has few rows and they are bare linear layers."""
+    """The weights of these children, if x has few rows, they are bare linear layers, and no gradient is needed."""
     if x.dim() == 0 or x.numel() > MEMORY_BOUND_ROWS * x.shape[-1] or torch._C._is_any_autocast_enabled():
+        return None
+    if torch.is_grad_enabled() and needs_gradients(x, *module.parameters()):
         return None
     weights = []
     for name in names:
@@ -41,12 +43,12 @@ def bare_weights(x: Tensor, module: nn.Module, names: tuple[str, ...]) -> list[T
     return weights
 
 
-@native("gated_mlp_step")
+@native("gated_mlp_step", composite=True)
 def gated_mlp_step(x: Tensor, gate: Tensor, up: Tensor, down: Tensor) -> Tensor:
     return linear(swiglu(linear(x, gate), linear(x, up)), down)
 
 
-@native("gated_delta_step", fake=lambda x, *_: x.new_empty(x.shape))
+@native("gated_delta_step", fake=lambda x, *_: x.new_empty(x.shape), composite=True)
 def gated_delta_step(
     x: Tensor,
     qkv_weight: Tensor,

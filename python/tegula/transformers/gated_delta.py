@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 import tegula
+from tegula._operator import needs_gradients
 from tegula.transformers import trial
 from tegula.transformers.caches import caches_for, last_inputs
 from tegula.transformers.decode_step import bare_weights, gated_delta_step, is_bare
@@ -70,7 +71,8 @@ class GatedDelta(Replacement):
             seq_idx = torch.bucketize(torch.arange(tokens), cu_seqlens[1:], out_int32=True, right=True)[None]
 
         x = self.mask_padding(x, kwargs.get("attention_mask"))
-        weights = bare_weights(x, module, PROJECTIONS) if tokens == 1 and depth is None else None
+        steps = tokens == 1 and depth is None and not needs_gradients(past_inputs, state)
+        weights = bare_weights(x, module, PROJECTIONS) if steps else None
         children = module._modules
         if weights and past_inputs is not None and state is not None and is_bare(children["norm"], GatedNorm):
             conv, norm, own = children["conv1d"]._parameters, children["norm"], module._parameters
@@ -105,7 +107,7 @@ class GatedDelta(Replacement):
         """Convolves x [B, C, T], and adds it to the cache."""
         parameters = module._modules["conv1d"]._parameters
         weight, bias = parameters["weight"].squeeze(1), parameters.get("bias")
-        if x.shape[2] == 1 and past is not None and not recording:
+        if x.shape[2] == 1 and past is not None and not recording and not needs_gradients(x, past, weight, bias):
             self.caches.count_token(cache, module.layer_idx)
             return tegula.causal_conv1d_update(x, past, weight, bias, "silu")
         width = weight.shape[1]

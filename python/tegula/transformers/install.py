@@ -29,7 +29,7 @@ def accelerate(model: Model, *, quantize: str | None = None, skip: Iterable[str]
 
     Covers the gated-delta layers, norms and MLPs of the Qwen and Llama families, and the linear layers of any model.
     Modules keep their classes, names and weights. Each runs its own forward whenever the kernels cannot stand in for
-    it: when gradients are needed, for example, or after a move to another device. A second call chooses afresh.
+    it: after a move to another device, for example. Training runs on the kernels too. A second call chooses afresh.
 
     Args:
         model: Any `torch.nn.Module`.

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
 
-from tegula._operator import GRADIENTS, needs_gradients, warn_once
+from tegula._operator import GRADIENTS, under_transform, warn_once
 
 # Holds the module's Replacement, or the reason why accelerate gave it none.
 STATE = "_tegula"
@@ -73,12 +73,8 @@ def dispatch(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         if not args and replacement.argument_names[0] in kwargs:
             args = (kwargs.pop(replacement.argument_names[0]),)
         if args and fits(args[0]) and replacement.obstacle(module) is None:
-            if torch.is_grad_enabled() and needs_gradients(args[0], *module.parameters()):
-                warn_once(
-                    GRADIENTS,
-                    "tegula.accelerate: modules that need gradients run on PyTorch, at its speed. "
-                    "For inference, call the model under torch.no_grad() or torch.inference_mode().",
-                )
+            if torch.is_grad_enabled() and under_transform():
+                warn_once(GRADIENTS, "tegula.accelerate: under torch.func or in forward mode, modules run on PyTorch")
             elif (result := replacement.run(module, *args, **kwargs)) is not None:
                 return result
     return own_forward(module, *args, **kwargs)
