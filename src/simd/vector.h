@@ -136,6 +136,21 @@ TEGULA_INLINE float sum(F32 x) {
   }
 }
 
+// Lane i of the result is the sum of rows[i]. That takes three instructions a row.
+template <int Block = kLanes / 2>
+TEGULA_INLINE F32 sums(std::array<F32, kLanes> rows) {
+  if constexpr (Block == 0) {
+    return rows[0];
+  } else {
+    TEGULA_UNROLL for (int row = 0; row < Block; ++row) {
+      const F32 a = rows[row];
+      const F32 b = rows[row + Block];
+      rows[row] = shuffle<detail::traded<Block, 0>>(a, b) + shuffle<detail::traded<Block, 1>>(a, b);
+    }
+    return sums<Block / 2>(rows);
+  }
+}
+
 // Moves bits only. Transposes each 4 x 4 block, and then the grid of blocks, so that every shuffle is one instruction.
 TEGULA_INLINE void transpose(std::array<F32, kLanes>& rows) {
   using detail::interleaved;

@@ -86,6 +86,7 @@ constinit const test::SimdFunctions simd_functions = {
     .fma = [](float* c, const float* a, const float* b) { store(c, simd::fma(load(a), load(b), load(c))); },
     .activate = [](float* out, const float* x, Activation kind) { store(out, simd::activate(kind, load(x))); },
     .sum = [](const float* x) { return simd::sum(load(x)); },
+    .sums = [](float* out, const float* square) { store(out, simd::sums(load<std::array<F32, kLanes>>(square))); },
     .transpose = transpose,
     .dot_rows = [](const float* a, const float* b, Index length) { return dot_rows(a, b, length); },
     .nonzero_length = [](const float* row, Index length) { return nonzero_length(row, length); },

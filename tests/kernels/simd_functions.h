@@ -32,6 +32,7 @@ struct SimdFunctions {
   void (*fma)(float* c, const float* a, const float* b);
   void (*activate)(float* out, const float* x, Activation activation);
   float (*sum)(const float* x);
+  void (*sums)(float* out, const float* square);
   void (*transpose)(void* square);
   float (*dot_rows)(const float* a, const float* b, Index length);
   Index (*nonzero_length)(const float* row, Index length);

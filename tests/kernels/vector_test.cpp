@@ -95,6 +95,17 @@ TEST_P(Vector, SumTakesEachLaneOnce) {
   EXPECT_EQ(simd().sum(powers.data()), (1 << simd().lanes) - 1);
 }
 
+TEST_P(Vector, SumsKeepTheRowsInOrder) {
+  const int lanes = simd().lanes;
+  std::vector<float> square;
+  for (int row = 0; row < lanes; ++row) {
+    for (int lane = 0; lane < lanes; ++lane) square.push_back(std::ldexp(static_cast<float>(row + 1), lane));
+  }
+  Lanes sums{};
+  simd().sums(sums.data(), square.data());
+  for (int row = 0; row < lanes; ++row) EXPECT_EQ(sums[row], (row + 1) * ((1 << lanes) - 1));
+}
+
 TEST_P(Vector, MinAndMaxGiveTheSecondArgumentOnNan) {
   for (const auto function : {simd().min, simd().max}) {
     const Lanes out = combined(function, {1, 4, kNan, 6}, {2, 3, 5, kNan});
