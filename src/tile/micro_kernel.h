@@ -106,11 +106,12 @@ void micro_kernel(const MicroTile& tile) {
   float* c = tile.c;
   const Index c_stride = tile.c_stride;
   const tile::Update update = tile.update;
-  TEGULA_UNROLL for (int row = 0; row < Rows; ++row, c += c_stride) {
+  const float* addend = update.addend != nullptr ? update.addend : c;
+  TEGULA_UNROLL for (int row = 0; row < Rows; ++row, c += c_stride, addend += c_stride) {
     if (update.kind != tile::Update::overwrite) {
       const F32 keep = simd::broadcast(update.kind == tile::Update::add ? 1.0f : update.row_scales[row]);
       TEGULA_UNROLL for (Index vector = 0; vector < Vectors; ++vector) {
-        sums[row][vector] = simd::fma(simd::load(c + vector * simd::kLanes), keep, sums[row][vector]);
+        sums[row][vector] = simd::fma(simd::load(addend + vector * simd::kLanes), keep, sums[row][vector]);
       }
     }
     TEGULA_UNROLL for (Index vector = 0; vector < Vectors; ++vector) {

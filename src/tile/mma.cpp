@@ -18,6 +18,7 @@ void multiply_tiles(const Tile& c, const MatrixView& a, const Tile& b, tile::Upd
       micro.c = c[row] + col;
       micro.a = static_cast<const float*>(a.data) + row * a.row_stride;
       if (update.kind == tile::Update::scale_and_add) micro.update.row_scales = update.row_scales + row;
+      if (update.addend != nullptr) micro.update.addend = update.addend + row * c.stride + col;
       kernels[height - 1](micro);
     }
   }

@@ -62,9 +62,12 @@ struct Update {
   Kind kind = overwrite;
   // For scale_and_add: one factor for each row of the destination.
   const float* row_scales = nullptr;
+  // Unless null, what is scaled in place of the destination's own contents. It has the same stride.
+  const float* addend = nullptr;
 
   Update(Kind kind = overwrite) : kind(kind) {}
-  explicit Update(const float* row_scales) : kind(scale_and_add), row_scales(row_scales) {}
+  explicit Update(const float* row_scales, const float* addend = nullptr)
+      : kind(scale_and_add), row_scales(row_scales), addend(addend) {}
 };
 
 // c = a * b, c += a * b or c = diag(row_scales) * c + a * b. The shape is a.rows x b.cols, at c's top left corner.

@@ -144,6 +144,25 @@ TEST_P(Tiles, AStreamEndsWithItsRow) {
   }
 }
 
+TEST_P(Tiles, MmaCanAddAnotherTileThanItsDestination) {
+  constexpr Index kRows = 13;
+  constexpr Index kCols = 85;
+  Scratch scratch;
+  const auto random_tile = [&](Index rows, Index cols) {
+    const Tile tile = Tile::zeros(scratch, rows, cols);
+    tile::load(tile, Tensor::random({rows, cols}).matrix());
+    return tile;
+  };
+  const Tile a = random_tile(kRows, 5);
+  const Tile b = random_tile(5, kCols);
+  const Tile addend = random_tile(kRows, kCols);
+  const Tile scales = random_tile(1, kRows);
+  const Tile c = Tile::uninitialised(scratch, kRows, kCols);
+  tile::mma(c, a, b, tile::Update(scales.data, addend.data));
+  tile::mma(addend, a, b, tile::Update(scales.data));
+  EXPECT_EQ(values_of(c), values_of(addend));
+}
+
 TEST_P(Tiles, MmaCoversEveryMicroKernelAndUpdate) {
   for (const auto kind : {tile::Update::overwrite, tile::Update::add, tile::Update::scale_and_add}) {
     for (Index rows = 0; rows <= 19; ++rows) {
