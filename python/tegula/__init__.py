@@ -4,6 +4,7 @@ from tegula import compat
 from tegula._activation import swiglu
 from tegula._convolution import causal_conv1d_fn, causal_conv1d_update
 from tegula._delta_rule import chunk_gated_delta_rule, fused_recurrent_gated_delta_rule
+from tegula._kda import chunk_kda, fused_recurrent_kda
 from tegula._linear import linear
 from tegula._norm import rms_norm, rms_norm_gated
 from tegula._operator import FallbackWarning
@@ -19,8 +20,10 @@ __all__ = [
     "causal_conv1d_fn",
     "causal_conv1d_update",
     "chunk_gated_delta_rule",
+    "chunk_kda",
     "compat",
     "fused_recurrent_gated_delta_rule",
+    "fused_recurrent_kda",
     "linear",
     "pack_weight",
     "restore",

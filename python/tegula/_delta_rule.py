@@ -1,56 +1,14 @@
 """The gated delta rule, with the signatures and layouts of flash-linear-attention."""
 
-from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from tegula._delta_rule_plain import plain_delta_rule
-from tegula._operator import native, refuse
+from tegula._delta_rule_operator import beta_sigmoid_scale, check_gate, finish_options, rule_operator
+from tegula._operator import refuse
 
-
-def _rule(name: str, *, typed_like_q: bool) -> Callable[..., tuple[Tensor, Tensor]]:
-    """Both forms have one schema: the arguments of `plain_delta_rule`, then whether the final state is wanted."""
-
-    def fake(q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
-        *_, cu_seqlens, _scale, _normalise, _beta_sigmoid_scale, state_v_first, output_final_state = rest
-        sequences = v.shape[0] if cu_seqlens is None else cu_seqlens.shape[0] - 1
-        matrix = (v.shape[3], k.shape[3]) if state_v_first else (k.shape[3], v.shape[3])
-        state = v.new_empty(sequences if output_final_state else 0, v.shape[2], *matrix, dtype=torch.float32)
-        return (q if typed_like_q else v).new_empty(v.shape), state
-
-    @native(name, fake=fake)
-    def rule(q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
-        out, state = plain_delta_rule(name, q, k, v, *rest[:-1])
-        return out.to((q if typed_like_q else v).dtype), state
-
-    return rule
-
-
-_chunk_rule = _rule("chunk_gated_delta_rule", typed_like_q=True)
-_recurrent_rule = _rule("fused_recurrent_gated_delta_rule", typed_like_q=False)
-
-
-def _beta_sigmoid_scale(name: str, use_beta_sigmoid_in_kernel: bool, allow_neg_eigval: bool) -> float:
-    if allow_neg_eigval and not use_beta_sigmoid_in_kernel:
-        refuse(name, "allow_neg_eigval", "False unless use_beta_sigmoid_in_kernel is set", True)
-    return 2.0 if allow_neg_eigval else 1.0 if use_beta_sigmoid_in_kernel else 0.0
-
-
-def _check_gate(name: str, use_gate_in_kernel: bool, A_log: Tensor | None, dt_bias: Tensor | None) -> None:
-    if use_gate_in_kernel and A_log is None:
-        refuse(name, "A_log", "given when use_gate_in_kernel is set", None)
-    if not use_gate_in_kernel and (A_log is not None or dt_bias is not None):
-        refuse(name, "dt_bias" if A_log is None else "A_log", "None unless use_gate_in_kernel is set", "a tensor")
-
-
-def _finish_options(name: str, state_v_first: bool, options: dict[str, Any]) -> bool:
-    """Refuses the keywords that are left, apart from the older name of state_v_first, whose value it returns."""
-    state_v_first = options.pop("transpose_state_layout", False) or state_v_first
-    for option in options:
-        raise TypeError(f"tegula.{name}: {option} must be a known option, got an unknown one")
-    return bool(state_v_first)
+_chunk_rule = rule_operator("chunk_gated_delta_rule")
+_recurrent_rule = rule_operator("fused_recurrent_gated_delta_rule")
 
 
 def chunk_gated_delta_rule(
@@ -97,12 +55,12 @@ def chunk_gated_delta_rule(
     if cp_context is not None:
         refuse(name, "cp_context", "None", type(cp_context).__name__)
     A_log, dt_bias = kwargs.pop("A_log", None), kwargs.pop("dt_bias", None)
-    _check_gate(name, kwargs.pop("use_gate_in_kernel", False), A_log, dt_bias)
+    check_gate(name, kwargs.pop("use_gate_in_kernel", False), A_log, dt_bias)
     kwargs.pop("chunk_size", None)
     out, state = _chunk_rule(
         *(q, k, v, g, None, None, beta, A_log, dt_bias, initial_state, cu_seqlens, scale, use_qk_l2norm_in_kernel),
-        _beta_sigmoid_scale(name, use_beta_sigmoid_in_kernel, allow_neg_eigval),
-        _finish_options(name, state_v_first, kwargs),
+        beta_sigmoid_scale(name, use_beta_sigmoid_in_kernel, allow_neg_eigval),
+        finish_options(name, state_v_first, kwargs),
         output_final_state,
     )
     return out, state if output_final_state else None
@@ -138,11 +96,11 @@ def fused_recurrent_gated_delta_rule(
         beta: [B, T, HV] or [B, T, HV, V]. None stands for 1.
     """
     name = "fused_recurrent_gated_delta_rule"
-    _check_gate(name, use_gate_in_kernel, A_log, dt_bias)
+    check_gate(name, use_gate_in_kernel, A_log, dt_bias)
     out, state = _recurrent_rule(
         *(q, k, v, g, gk, gv, beta, A_log, dt_bias, initial_state, cu_seqlens, scale, use_qk_l2norm_in_kernel),
-        _beta_sigmoid_scale(name, use_beta_sigmoid_in_kernel, allow_neg_eigval),
-        _finish_options(name, state_v_first, kwargs),
+        beta_sigmoid_scale(name, use_beta_sigmoid_in_kernel, allow_neg_eigval),
+        finish_options(name, state_v_first, kwargs),
         output_final_state,
     )
     return out, state if output_final_state else None

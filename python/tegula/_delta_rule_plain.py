@@ -1,4 +1,4 @@
-"""The delta rule in plain PyTorch, chunk by chunk, for other devices and for gradients."""
+"""The delta rule in plain PyTorch, chunk by chunk, for other devices and for the derivatives that no kernel gives."""
 
 import contextlib
 import itertools
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from tegula._operator import refuse
+from tegula._sequences import sequence_bounds
 
 # Rounding errors grow with the chunk when keys are alike.
 _CHUNK = 32
@@ -65,9 +65,7 @@ def _sequences(state: Tensor, inputs: list[Tensor]) -> tuple[Tensor, Tensor]:
 
 
 def _packed_sequences(name: str, state: Tensor, inputs: list[Tensor], cu_seqlens: Tensor) -> tuple[Tensor, Tensor]:
-    ends, tokens = cu_seqlens.tolist(), inputs[0].shape[2]
-    if ends[0] != 0 or ends[-1] != tokens or ends != sorted(ends):
-        refuse(name, "cu_seqlens", f"non-decreasing from 0 to {tokens}", ends)
+    ends = sequence_bounds(name, cu_seqlens, 1, inputs[0].shape[2])
     if len(ends) == 1:
         return inputs[2].clone(), state.clone()
     results = [
@@ -94,6 +92,8 @@ def plain_delta_rule(
     normalise: bool,
     beta_sigmoid_scale: float,
     state_v_first: bool,
+    output_final_state: bool,
+    lower_bound: float = 0.0,
 ) -> tuple[Tensor, Tensor]:
     """Returns the output and the final state, both in fp32. The arguments have been checked."""
     q, k, v = q.float(), k.float(), v.float()
@@ -104,10 +104,11 @@ def plain_delta_rule(
     q, k = (x.repeat_interleave(heads // max(x.shape[2], 1), 2) for x in (q, k))
 
     zeros = v.new_zeros(*v.shape[:3], 1)
-    key_gate = zeros if g is None else g.float()[..., None]
-    if A_log is not None:
-        biased = key_gate if dt_bias is None else key_gate + dt_bias.float()[:, None]
-        key_gate = -A_log.float().exp()[:, None] * F.softplus(biased)
+    key_gate = zeros if g is None else g.float() if g.dim() == 4 else g.float()[..., None]
+    if A_log is not None or lower_bound:
+        biased = key_gate if dt_bias is None else key_gate + dt_bias.float().reshape(key_gate.shape[2:])
+        rate = 1.0 if A_log is None else A_log.float().exp()[:, None]
+        key_gate = lower_bound * (rate * biased).sigmoid() if lower_bound else -rate * F.softplus(biased)
     if gk is not None:
         key_gate = key_gate + gk.float()
     beta = zeros + 1 if beta is None else beta.float() if beta.dim() == 4 else beta.float()[..., None]
@@ -125,4 +126,5 @@ def plain_delta_rule(
             out, state = _sequences(state, inputs)
         else:
             out, state = _packed_sequences(name, state, inputs, cu_seqlens)
+    state = state if output_final_state else state[:0]
     return out.transpose(1, 2).contiguous(), (state.mT if state_v_first else state).contiguous()

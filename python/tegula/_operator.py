@@ -113,7 +113,7 @@ def _on_one_device(name: str, fake: Callable[..., Any]) -> Callable[..., Any]:
     return checked
 
 
-def _check(name: str, plain: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+def check_arguments(name: str, plain: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     """Runs the native operator's checks alone, and rewords the dispatcher's complaints as ours."""
     try:
         getattr(torch.ops.tegula, f"check_{name}").default(*args, **kwargs)
@@ -204,7 +204,7 @@ def native(
 
             if obstacle or forced:
                 if not compiling and not torch._C._are_functorch_transforms_active():
-                    _check(name, plain, args, kwargs)
+                    check_arguments(name, plain, args, kwargs)
                 if forced:
                     return plain(*args, **kwargs)
                 if derivative is not None and not under_transform() and derivative.serves(args, kwargs):
@@ -221,7 +221,7 @@ def native(
                 result = (kernel if recorded else direct)(*args, **kwargs)
             except RuntimeError as error:
                 _raise_if_refusal(error)
-                _check(name, plain, args, kwargs)
+                check_arguments(name, plain, args, kwargs)
                 raise
             for index, keyword in mutated:
                 written = args[index] if index < len(args) else kwargs.get(keyword)

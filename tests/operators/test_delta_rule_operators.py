@@ -1,4 +1,4 @@
-"""What the gated delta rule promises beyond the generic checks."""
+"""What the gated delta rule and KDA promise beyond the generic checks."""
 
 import itertools
 import math
@@ -6,9 +6,11 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
+from delta_rule_helpers import DECAYS, assert_near_in_norm, call_for, gate_shape
 from hypothesis import given
 from hypothesis import strategies as st
 
+import tegula
 from tegula import _native
 from tegula._operator import plain_pytorch
 from tegula.testing import checks
@@ -20,8 +22,9 @@ from tegula.testing.records.linear_attention import call
 PER_TOKEN = ("q", "k", "v", "g", "beta")
 
 
-@pytest.fixture(params=["chunk_gated_delta_rule", "fused_recurrent_gated_delta_rule"])
+@pytest.fixture(params=["chunk_gated_delta_rule", "chunk_kda"])
 def rule(request):
+    """The recurrent forms run the same kernel."""
     return load_records()[request.param]
 
 
@@ -35,33 +38,26 @@ def tokens_of(arguments, start, end):
     return {name: arguments[name][:, start:end] for name in PER_TOKEN}
 
 
-DECAYS = {
-    "none": lambda u: 0 * u,
-    "faint": lambda u: -1e-6 * u,
-    "strong": lambda u: -30 * u,
-    "into denormals": lambda u: -80 - 30 * u,
-    "huge": lambda u: -3e38 * u,
-    "total": lambda u: u - math.inf,
-    "growth": lambda u: 0.02 * u,
-    # A difference of running sums loses the weak gates that follow a strong one.
-    "weak among strong": lambda u: torch.where(u < 0.1, -1e4, -0.01 * u),
-    "weak among total": lambda u: torch.where(u < 0.1, -math.inf, -0.01 * u),
-}
-
-
 @pytest.mark.usefixtures("route")
 @pytest.mark.parametrize("decay", DECAYS)
 def test_any_decay(rule, decay):
     draw = Draw()
-    gates, state = DECAYS[decay](draw.uniform(1, 100, 2)), draw.normal(1, 2, 16, 24)
-    checks.check_values(rule, call(draw, 1, 100, 1, 2, 16, 24, g=gates, initial_state=state))
+    gates, state = DECAYS[decay](draw.uniform(*gate_shape(rule, 1, 100, 2, 16))), draw.normal(1, 2, 16, 24)
+    checks.check_values(rule, call_for(rule, draw, 1, 100, 1, 2, 16, 24, g=gates, initial_state=state))
 
 
 @pytest.mark.parametrize("decay", DECAYS)
 def test_any_decay_in_a_sequence_cut_among_threads(rule, decay):
     draw = Draw()
-    gates, state = DECAYS[decay](draw.uniform(1, 400, 1)), draw.normal(1, 1, 64, 16)
-    checks.check_thread_counts(rule, call(draw, 1, 400, 1, 1, 64, 16, g=gates, initial_state=state))
+    gates, state = DECAYS[decay](draw.uniform(*gate_shape(rule, 1, 400, 1, 64))), draw.normal(1, 1, 64, 16)
+    arguments = call_for(rule, draw, 1, 400, 1, 1, 64, 16, g=gates, initial_state=state)
+    if (rule.name, decay) != ("chunk_kda", "growth"):
+        checks.check_thread_counts(rule, arguments)
+        return
+    # The last outputs are eight times the first.
+    with checks.torch_threads(32):
+        got = checks.run_operator(rule, arguments)
+    assert_near_in_norm(got, checks.run_reference(rule, arguments), rule.terms(arguments))
 
 
 @pytest.mark.parametrize("option", ["gk", "gv", "beta", "state_v_first", "output_final_state"])
@@ -99,16 +95,12 @@ def test_correlated_keys(rule, beta, spread, tokens, threads):
     """Inverting a chunk's triangle by its series loses every digit here."""
     draw, width = Draw(), 32
     k = F.normalize(draw.normal(width) + spread * draw.normal(1, tokens, 1, width), dim=-1)
-    gates = dict(g=torch.zeros(1, tokens, 1), beta=torch.full((1, tokens, 1), beta))
-    arguments = call(draw, 1, tokens, 1, 1, width, 24, k=k, **gates)
+    gates = dict(g=torch.zeros(gate_shape(rule, 1, tokens, 1, width)), beta=torch.full((1, tokens, 1), beta))
+    arguments = call_for(rule, draw, 1, tokens, 1, 1, width, 24, k=k, **gates)
     with checks.torch_threads(threads):
         got = checks.run_operator(rule, arguments)
     exact = checks.run_reference(rule, arguments)
-    # On top of the usual error: each step scales the state along the key by 1 - beta * (k . k), and two roundoffs in
-    # that product compound for as long as the state remembers, from one step with beta near 1 to all as it nears 2.
-    roundoffs = 16 + 2 * math.sqrt(rule.terms(arguments)) + 2 * beta * (tokens if beta > 1 else 1)
-    for name, result in got.items():
-        assert (result - exact[name]).norm() <= roundoffs * 2**-24 * exact[name].norm(), name
+    assert_near_in_norm(got, exact, rule.terms(arguments), beta, tokens)
 
 
 @pytest.mark.usefixtures("instruction_set")
@@ -116,9 +108,11 @@ def test_correlated_keys(rule, beta, spread, tokens, threads):
 def test_one_head_on_32_threads(rule, key_width, value_width):
     draw = Draw()
     # The gates are so weak that the first tokens still matter to the last.
-    options = dict(g=-1e-3 * draw.uniform(1, 1100, 1), beta=0.1 * draw.uniform(1, 1100, 1))
+    options = dict(
+        g=-1e-3 * draw.uniform(*gate_shape(rule, 1, 1100, 1, key_width)), beta=0.1 * draw.uniform(1, 1100, 1)
+    )
     state = draw.normal(1, 1, key_width, value_width)
-    arguments = call(draw, 1, 1100, 1, 1, key_width, value_width, **options, initial_state=state)
+    arguments = call_for(rule, draw, 1, 1100, 1, 1, key_width, value_width, **options, initial_state=state)
     with checks.torch_threads(32):
         got, again = checks.run_operator(rule, arguments), checks.run_operator(rule, arguments)
     checks.assert_results(rule, arguments, got, checks.run_reference(rule, arguments))
@@ -131,14 +125,14 @@ def test_one_head_on_32_threads(rule, key_width, value_width):
 def test_long_packed_sequences_on_any_number_of_threads(rule, ends):
     draw = Draw("mixed")
     options = dict(cu_seqlens=torch.tensor(ends), initial_state=draw.normal(len(ends) - 1, 1, 32, 48))
-    arguments = call(draw, 1, ends[-1], 1, 1, 32, 48, **options, use_qk_l2norm_in_kernel=True)
+    arguments = call_for(rule, draw, 1, ends[-1], 1, 1, 32, 48, **options, use_qk_l2norm_in_kernel=True)
     checks.check_thread_counts(rule, arguments)
 
 
 @pytest.mark.parametrize(("threads", "heads"), [(1, 1), (2, 1), (2, 4), (32, 1)])
 def test_scratch_memory_is_flat_at_ten_times_the_tokens(rule, threads, heads):
     def peak(tokens):
-        arguments = call(Draw("bf16"), 1, tokens, heads, heads, 64, 64)
+        arguments = call_for(rule, Draw("bf16"), 1, tokens, heads, heads, 64, 64)
         _native.reset_scratch_peak()
         with checks.torch_threads(threads):
             rule.operator(**arguments)
@@ -150,7 +144,7 @@ def test_scratch_memory_is_flat_at_ten_times_the_tokens(rule, threads, heads):
 
 @pytest.mark.usefixtures("route")
 def test_nan_stays_in_its_sequence(rule):
-    arguments = call(Draw(), 1, 60, 1, 2, 16, 16, cu_seqlens=torch.tensor([0, 21, 26, 60]))
+    arguments = call_for(rule, Draw(), 1, 60, 1, 2, 16, 16, cu_seqlens=torch.tensor([0, 21, 26, 60]))
     clean_out, clean_state = rule.operator(**arguments)
     for name in PER_TOKEN:
         arguments[name][:, 21:26] = math.nan
@@ -164,20 +158,22 @@ def test_nan_stays_in_its_sequence(rule):
 @pytest.mark.usefixtures("route")
 def test_zero_keys_and_queries_normalise_to_zero(rule):
     zeros = torch.zeros(1, 20, 1, 8)
-    out, state = rule.operator(**call(Draw(), 1, 20, 1, 2, 8, 8, q=zeros, k=zeros, use_qk_l2norm_in_kernel=True))
+    out, state = rule.operator(
+        **call_for(rule, Draw(), 1, 20, 1, 2, 8, 8, q=zeros, k=zeros, use_qk_l2norm_in_kernel=True)
+    )
     assert not out.any()
     assert not state.any()
 
 
 def test_the_older_name_of_state_v_first(rule):
-    arguments = call(Draw(), 1, 5, 1, 1, 8, 6)
+    arguments = call_for(rule, Draw(), 1, 5, 1, 1, 8, 6)
     assert same_bits(
         *(rule.operator(**arguments, **{name: True})[1] for name in ("state_v_first", "transpose_state_layout"))
     )
 
 
 def test_autocast_changes_nothing(rule, route):
-    arguments = call(Draw(), 1, 40, 1, 2, 16, 16)
+    arguments = call_for(rule, Draw(), 1, 40, 1, 2, 16, 16)
     with torch.autocast("cpu", torch.bfloat16):
         got = checks.run_operator(rule, arguments)
     checks.assert_same_bits(got, checks.run_operator(rule, arguments))
@@ -194,8 +190,8 @@ def test_autocast_changes_nothing(rule, route):
 def test_any_packing(rule, lengths, key_heads, group, key_width, value_width, threads):
     draw, sizes = Draw("mixed"), (key_heads * group, key_width, value_width)
     ends = torch.tensor([0, *itertools.accumulate(lengths)])
-    arguments = call(
-        draw, 1, sum(lengths), key_heads, *sizes, cu_seqlens=ends, initial_state=draw.normal(len(lengths), *sizes)
+    arguments = call_for(
+        rule, draw, 1, sum(lengths), key_heads, *sizes, cu_seqlens=ends, initial_state=draw.normal(len(lengths), *sizes)
     )
     with checks.torch_threads(threads):
         checks.check_values(rule, arguments)
@@ -203,7 +199,7 @@ def test_any_packing(rule, lengths, key_heads, group, key_width, value_width, th
 
 @given(cuts=st.lists(st.integers(0, 50), max_size=6))
 def test_the_state_carries_a_sequence_across_calls(rule, cuts):
-    arguments, outs, state = call(Draw(), 2, 50, 1, 2, 16, 24), [], None
+    arguments, outs, state = call_for(rule, Draw(), 2, 50, 1, 2, 16, 24), [], None
     for start, end in itertools.pairwise([0, *sorted(cuts), 50]):
         out, state = rule.operator(**tokens_of(arguments, start, end), initial_state=state, output_final_state=True)
         outs.append(out)
@@ -215,7 +211,7 @@ def test_keys_that_would_overflow_a_segment_give_the_result_of_one_thread(rule):
     draw = Draw("fp32")
     q, k, v = (draw.normal(1, 2048, 1, 16, scale=2.0) for _ in range(3))
     v[:, :-8] = 0
-    inputs = dict(q=q, k=k, v=v, g=torch.zeros(1, 2048, 1), beta=torch.ones(1, 2048, 1))
+    inputs = dict(q=q, k=k, v=v, g=torch.zeros(gate_shape(rule, 1, 2048, 1, 16)), beta=torch.ones(1, 2048, 1))
     results = []
     for threads in (1, 32):
         with checks.torch_threads(threads):
@@ -225,5 +221,30 @@ def test_keys_that_would_overflow_a_segment_give_the_result_of_one_thread(rule):
 
 
 def test_a_huge_batch_of_empty_sequences_needs_no_memory(rule):
-    q, g = torch.empty(2**40, 0, 1, 4), torch.empty(2**40, 0, 1)
-    assert rule.operator(q=q, k=q, v=q, g=g, beta=g)[0].shape == q.shape
+    q = torch.empty(2**40, 0, 1, 4, requires_grad=True)
+    out, _ = rule.operator(q=q, k=q, v=q, g=torch.empty(gate_shape(rule, *q.shape)), beta=q[..., 0])
+    assert out.shape == torch.autograd.grad(out, q, out)[0].shape == q.shape
+
+
+@pytest.mark.parametrize("state_v_first", [False, True])
+@pytest.mark.parametrize("has_state", [False, True])
+def test_the_intermediate_states_of_packed_sequences(state_v_first, has_state):
+    draw = Draw("mixed")
+    state = draw.normal(4, 2, 12, 12) if has_state else None
+    options = dict(cu_seqlens=torch.tensor([0, 64, 64, 65, 200]), initial_state=state, state_v_first=state_v_first)
+    arguments = call(draw, 1, 200, 1, 2, 12, 12, kda=True, return_intermediate_states=True, **options)
+    checks.check_values(load_records()["chunk_kda"], arguments)
+
+
+def test_kda_with_one_gate_for_all_channels_is_the_gated_delta_rule():
+    arguments = call(Draw(), 2, 70, 1, 2, 24, 16)
+    per_channel = arguments | dict(g=arguments["g"][..., None].expand(-1, -1, -1, 24))
+    assert all(map(same_bits, tegula.chunk_kda(**per_channel), tegula.chunk_gated_delta_rule(**arguments)))
+
+
+def test_a_graph_that_passes_no_lower_bound_still_runs():
+    arguments = call(Draw(), 1, 5, 1, 1, 8, 8)
+    q, k, v, g, beta = (arguments[name].requires_grad_() for name in PER_TOKEN)
+    schema_order = (q, k, v, g, None, None, beta, None, None, None, None, None, False, 0.0, False, True)
+    results = torch.ops.tegula.chunk_gated_delta_rule.default(*schema_order), tegula.chunk_gated_delta_rule(**arguments)
+    assert same_bits(*(torch.autograd.grad(out.sum(), k)[0] for out, _ in results))

@@ -1,1 +1,1 @@
-tegula_add_op(OPERATORS chunk_gated_delta_rule fused_recurrent_gated_delta_rule)
+tegula_add_op(OPERATORS chunk_gated_delta_rule fused_recurrent_gated_delta_rule chunk_kda fused_recurrent_kda)

@@ -26,7 +26,7 @@ std::optional<Tile> as_tile(const MatrixView& view) {
 // `from` and `to` may have null data: a state of zeros, and one that nobody wants.
 void advance(const Head& head, Range tokens, const MatrixView& from, const MatrixView& to) {
   const DeltaRuleParams& params = head.params;
-  const bool by_chunks = tokens.size() >= kFewestTokensForChunks && !params.gk && !params.gv && params.beta.rank != 4;
+  const bool by_chunks = tokens.size() >= kFewestTokensForChunks && !params.gv && params.beta.rank != 4;
 
   // A single token takes less time than a copy of the state.
   const std::optional<Tile> start = as_tile(from);
@@ -34,7 +34,7 @@ void advance(const Head& head, Range tokens, const MatrixView& from, const Matri
   if (tokens.size() == 1 && start && end) return advance_by_tokens(head, tokens, *start, *end);
 
   Scratch scratch;
-  const Tile state = Tile::zeros(scratch, head.k.cols, head.width);
+  const Tile state = Tile::zeros(scratch, head.k.cols, head.cols.size());
   if (from.data != nullptr) tile::load(state, from);
   if (by_chunks) {
     advance_by_chunks(head, tokens, state);
@@ -76,14 +76,9 @@ class Launch {
  private:
   void for_each_task(Index total_cols, FunctionRef<void(const Segment&, Index, Range)> task) const {
     const Index slices = schedule_.slices;
-    const Index count = std::ssize(schedule_.segments) * heads_ * slices;
-    const auto run_task = [&](Index index) {
+    schedule_.run(std::ssize(schedule_.segments) * heads_ * slices, [&](Index index) {
       const Range cols = share(total_cols, slices, index % slices, DeltaRuleSchedule::kSliceUnit);
       if (cols.size() > 0) task(schedule_.segments[index / slices / heads_], index / slices % heads_, cols);
-    };
-    if (schedule_.worth_threads) return parallel_for(count, run_task);
-    parallel_for(1, [&](Index) {
-      for (Index index = 0; index < count; ++index) run_task(index);
     });
   }
 
@@ -94,7 +89,7 @@ class Launch {
   }
 
   static MatrixView state_of(const TensorView& states, const Segment& segment, Index head, Range cols) {
-    return states ? states.matrix_at(segment.sequence, head).col_range(cols) : MatrixView{};
+    return states ? segment.state_of(states, head).col_range(cols) : MatrixView{};
   }
 
   MatrixView incoming(const Segment& segment, Index head, Range cols) const {

@@ -82,11 +82,7 @@ void advance_by_tokens(const Head& head, Range tokens, const Tile& start, const 
     const Range chunk{first, std::min(tokens.end, first + kChunk)};
     inputs.load(chunk);
     for (Index index = 0; index < chunk.size(); ++index) {
-      if (inputs.key_decay.rows > 0) {
-        scale_row(row_decay, key_dim, inputs.key_decay[index], inputs.decay[index]);
-      } else {
-        map_row(row_decay, key_dim, [decay = inputs.decay[index]] { return simd::broadcast(decay); });
-      }
+      for (Index col = 0; col < key_dim; col += kLanes) simd::store(row_decay + col, inputs.decays(index, col));
       const float* key = inputs.keys()[index];
       const float* query = inputs.queries()[index];
       map_row(decayed[0], key_dim, times, key, row_decay);
@@ -109,7 +105,7 @@ void advance_by_tokens(const Head& head, Range tokens, const Tile& start, const 
                         .out = out[index]};
       step(token, previous, state);
     }
-    if (head.wants_out) tile::store(head.out.row_range(chunk), out);
+    if (head.has_queries) tile::store(head.out.row_range(chunk), out);
   }
 }
 

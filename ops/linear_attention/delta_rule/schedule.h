@@ -5,9 +5,12 @@
 //   - The state's columns are independent too. Each slice of them repeats the work on q and k.
 //   - A run of tokens maps the state S to M S + B. All but the last segment of a sequence first find their M and B, at
 //     once; a short scan then gives each segment its starting state. That more than doubles the work.
+// In the backward pass the value heads of one key head share a task, and only time is cut. Sweeps from both ends of a
+// sequence first find the state and its gradient at each cut; they are shared out by value head and slice.
 
 #include <vector>
 
+#include "core/function_ref.h"
 #include "linear_attention/delta_rule/kernel.h"
 
 namespace tegula {
@@ -20,6 +23,11 @@ struct Segment {
   bool is_last = true;
   // Numbers the cuts. This segment ends at `cut` unless it is the last, and starts at `cut - 1` unless it is the first.
   Index cut = 0;
+
+  // Of [N, HV, K, V]. It has null data if they are absent.
+  MatrixView state_of(const TensorView& states, Index head) const {
+    return states ? states.matrix_at(sequence, head) : MatrixView{};
+  }
 };
 
 struct DeltaRuleSchedule {
@@ -30,9 +38,13 @@ struct DeltaRuleSchedule {
   Index cuts = 0;
   Index slices = 1;
   bool worth_threads = false;
+
+  // Like parallel_for, but on one thread if the work is not worth more.
+  void run(Index count, FunctionRef<void(Index)> task) const;
 };
 
-// Refuses a cu_seqlens that does not rise from 0 to T.
+// These refuse a cu_seqlens that does not rise from 0 to T.
 DeltaRuleSchedule schedule_delta_rule(const DeltaRuleParams& params, Index threads);
+DeltaRuleSchedule schedule_delta_rule_backward(const DeltaRuleParams& params, Index threads);
 
 }  // namespace tegula
