@@ -4,9 +4,15 @@
 #include "tile/routines.h"
 
 namespace tegula::TEGULA_ISA {
+namespace {
+
+// How many cache lines memory delivers during this many multiply-adds. Asking for more would only stall the core.
+constexpr Index lines_hidden_by(Index products) { return std::min<Index>(ceil_div(products, 512), 64); }
+
+}  // namespace
 
 // Walks down one strip of b at a time, which therefore stays in the first-level cache.
-void multiply_tiles(const Tile& c, const MatrixView& a, const Tile& b, tile::Update update) {
+void multiply_tiles(const Tile& c, const MatrixView& a, const Tile& b, tile::Update update, Prefetcher* ahead) {
   MicroTile micro{nullptr, c.stride, nullptr, a.row_stride, a.col_stride, nullptr, b.stride * Index{sizeof(float)},
                   a.cols,  update};
   for (Index col = 0; col < b.cols; col += Index{kMostVectors} * simd::kLanes) {
@@ -19,6 +25,7 @@ void multiply_tiles(const Tile& c, const MatrixView& a, const Tile& b, tile::Upd
       micro.a = static_cast<const float*>(a.data) + row * a.row_stride;
       if (update.kind == tile::Update::scale_and_add) micro.update.row_scales = update.row_scales + row;
       if (update.addend != nullptr) micro.update.addend = update.addend + row * c.stride + col;
+      if (ahead != nullptr) ahead->fetch(lines_hidden_by(height * vectors * simd::kLanes * a.cols));
       kernels[height - 1](micro);
     }
   }

@@ -5,11 +5,11 @@
 
 // Each instruction set's copy of the tile functions. Code in libtegula that is compiled for one set calls them
 // directly.
-#define TEGULA_DECLARE_TILE_ROUTINES(set, ...)                                                 \
-  namespace tegula::set {                                                                      \
-  void load_tile(const Tile& tile, const MatrixView& source);                                  \
-  void store_tile(const MatrixView& destination, const Tile& tile);                            \
-  void multiply_tiles(const Tile& c, const MatrixView& a, const Tile& b, tile::Update update); \
+#define TEGULA_DECLARE_TILE_ROUTINES(set, ...)                                                                    \
+  namespace tegula::set {                                                                                         \
+  void load_tile(const Tile& tile, const MatrixView& source);                                                     \
+  void store_tile(const MatrixView& destination, const Tile& tile);                                               \
+  void multiply_tiles(const Tile& c, const MatrixView& a, const Tile& b, tile::Update update, Prefetcher* ahead); \
   }
 TEGULA_FOR_EACH_ISA(TEGULA_DECLARE_TILE_ROUTINES, )
 #undef TEGULA_DECLARE_TILE_ROUTINES

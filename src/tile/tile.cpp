@@ -20,8 +20,8 @@ void load(const Tile& tile, const MatrixView& source) { for_active_isa(kRoutines
 
 void store(const MatrixView& destination, const Tile& tile) { for_active_isa(kRoutines).store(destination, tile); }
 
-void mma(const Tile& c, const MatrixView& a, const Tile& b, Update update) {
-  for_active_isa(kRoutines).mma(c, a, b, update);
+void mma(const Tile& c, const MatrixView& a, const Tile& b, Update update, Prefetcher* ahead) {
+  for_active_isa(kRoutines).mma(c, a, b, update, ahead);
 }
 
 }  // namespace tegula::tile

@@ -9,6 +9,7 @@
 #include "core/api.h"
 #include "core/scratch.h"
 #include "core/tensor_view.h"
+#include "tile/prefetcher.h"
 
 namespace tegula {
 
@@ -72,8 +73,9 @@ struct Update {
 
 // c = a * b, c += a * b or c = diag(row_scales) * c + a * b. The shape is a.rows x b.cols, at c's top left corner.
 // `a` is fp32 with any strides, so its transpose costs nothing. Overwriting does not read c, and the padding of c's
-// rows may be written. There is no cache blocking: b should fit the second-level cache.
-TEGULA_API void mma(const Tile& c, const MatrixView& a, const Tile& b, Update update = {});
+// rows may be written. There is no cache blocking: b should fit the second-level cache. Meanwhile, as much of
+// `ahead` is fetched as the arithmetic hides.
+TEGULA_API void mma(const Tile& c, const MatrixView& a, const Tile& b, Update update = {}, Prefetcher* ahead = nullptr);
 
 }  // namespace tile
 }  // namespace tegula

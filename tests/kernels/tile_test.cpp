@@ -163,6 +163,27 @@ TEST_P(Tiles, MmaCanAddAnotherTileThanItsDestination) {
   EXPECT_EQ(values_of(c), values_of(addend));
 }
 
+TEST(Prefetcher, AsksForEachLineOfDenseMatricesOnce) {
+  const Tensor rows = Tensor::nans({3, 40}, DType::f32, Layout::padded);
+  const Tensor columns = Tensor::nans({32, 5}, DType::bf16, Layout::transposed);
+  const Tensor scattered = Tensor::nans({4, 4}, DType::f32, Layout::scattered);
+  Prefetcher ahead;
+  for (const Tensor& tensor : {rows, scattered, Tensor::nans({0, 4}), columns}) ahead.add(tensor.matrix());
+  ahead.fetch(3 * 3 + 5 - 1);
+  EXPECT_FALSE(ahead.is_empty());
+  ahead.fetch(1);
+  EXPECT_TRUE(ahead.is_empty());
+}
+
+TEST_P(Tiles, MmaFetchesAheadAsItWorks) {
+  Scratch scratch;
+  const Tile square = Tile::zeros(scratch, 32, 32);
+  Prefetcher ahead;
+  for (int copy = 0; copy < 20; ++copy) ahead.add(square.corner(2, 32));
+  tile::mma(Tile::zeros(scratch, 32, 32), square, square, {}, &ahead);
+  EXPECT_TRUE(ahead.is_empty());
+}
+
 TEST_P(Tiles, MmaCoversEveryMicroKernelAndUpdate) {
   for (const auto kind : {tile::Update::overwrite, tile::Update::add, tile::Update::scale_and_add}) {
     for (Index rows = 0; rows <= 19; ++rows) {
