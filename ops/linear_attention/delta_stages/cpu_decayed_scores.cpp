@@ -10,7 +10,7 @@
 
 #include <algorithm>
 #include <array>
-#include <limits>
+#include <utility>
 
 #include "simd/math.h"
 #include "tile/rows.h"
@@ -20,6 +20,9 @@ namespace {
 
 using simd::F32;
 using simd::kLanes;
+
+// This many independent chains of arithmetic hide each other's latency.
+constexpr int kChains = 4;
 
 TEGULA_INLINE F32 lane_numbers() {
   F32 lanes{};
@@ -61,7 +64,7 @@ DecayedScores::DecayedScores(Scratch& scratch, const Mask& mask, const GateSums&
       gates_(gates),
       key_columns_(Tile::uninitialised(scratch, key_width, mask.weights.cols)),
       scores_(Tile::uninitialised(scratch, kBlock, mask.weights.cols)),
-      steps_(Tile::zeros(scratch, kLanes, key_width)),
+      strips_(scratch.take<Strip>(ceil_div(key_width, kLanes))),
       decayed_readers_(Tile::uninitialised(scratch, kLanes, key_width)),
       pivot_step_(Tile::uninitialised(scratch, 1, key_width)) {}
 
@@ -90,39 +93,70 @@ Tile DecayedScores::next(const Tile& readers) {
   return scores;
 }
 
-// Finds the scores up to the diagonal for the group that starts at token `first`, and moves the pivot past it.
-void DecayedScores::multiply_about_pivot(const Tile& scores, const Tile& readers, Index first) const {
+// Fills strips_, decayed_readers_ and pivot_step_ for the group that starts at token `first`. A short group repeats its
+// last token.
+void DecayedScores::decay_from_pivot(const Tile& readers, Index first) const {
   const Tile sums = gates_.values();
-  const Tile steps = steps_;
   const Tile decayed = decayed_readers_;
-  const Tile keys = key_columns_;
   for (Index col = 0; col < readers.cols; col += kLanes) {
+    Strip& strip = strips_[col / kLanes];
     const F32 pivot = simd::load(sums[std::max<Index>(first - 1, 0)] + col);
     F32 previous = pivot;
     F32 since_pivot = simd::broadcast(1);
-    for (Index row = 0; row < readers.rows; ++row) {
-      const F32 sum = simd::load(sums[first + row] + col);
-      const F32 step = simd::exp(sum - previous);
-      previous = sum;
-      since_pivot *= step;
-      simd::store(steps[row] + col, step);
-      simd::store(decayed[row] + col, simd::load(readers[row] + col) * since_pivot);
+    for (Index top = 0; top < kLanes; top += kChains) {
+      std::array<F32, kChains> steps;
+      TEGULA_UNROLL for (Index chain = 0; chain < kChains; ++chain) {
+        const F32 sum = simd::load(sums[first + std::min(top + chain, readers.rows - 1)] + col);
+        steps[chain] = simd::exp(sum - std::exchange(previous, sum));
+      }
+      TEGULA_UNROLL for (Index chain = 0; chain < kChains; ++chain) {
+        const Index row = top + chain;
+        const F32 reader = simd::load(readers[std::min(row, readers.rows - 1)] + col);
+        simd::store(strip.steps[row].data(), steps[chain]);
+        simd::store(strip.readers[row].data(), reader);
+        simd::store(decayed[row] + col, reader * (since_pivot *= steps[chain]));
+      }
     }
     simd::store(pivot_step_.data + col, simd::exp(previous - pivot));
   }
-  tile::mma(scores, decayed.corner(readers.rows, readers.cols), keys.corner(readers.cols, first));
+}
 
-  std::array<F32, kLanes> own{};
-  for (Index channel = 0; channel < readers.cols; ++channel) {
-    scale_row(keys[channel], first, keys[channel], pivot_step_.data[channel]);
-    F32 key = simd::load(keys[channel] + first);
-    TEGULA_UNROLL for (int row = 0; row < kLanes; ++row) {
-      key = lane_numbers() < static_cast<float>(row) ? key * steps[row][channel] : key;
-      own[row] = simd::fma(simd::broadcast(readers[row][channel]), key, own[row]);
+// Adds some channels to the scores within a group, and decays all their keys so far to the group's end.
+template <int Channels>
+TEGULA_INLINE void DecayedScores::cross_group(std::array<F32, kLanes>& scores, Index first, Index channel) const {
+  const Tile columns = key_columns_.row_range({channel, channel + Channels});
+  const Strip& strip = strips_[channel / kLanes];
+  const Index lane = channel % kLanes;
+  std::array<F32, Channels> keys;
+  TEGULA_UNROLL for (int each = 0; each < Channels; ++each) keys[each] = simd::load(columns[each] + first);
+  TEGULA_UNROLL for (int row = 0; row < kLanes; ++row) {
+    TEGULA_UNROLL for (int each = 0; each < Channels; ++each) {
+      keys[each] = lane_numbers() < static_cast<float>(row) ? keys[each] * strip.steps[row][lane + each] : keys[each];
+      scores[row] = simd::fma(simd::broadcast(strip.readers[row][lane + each]), keys[each], scores[row]);
     }
-    simd::store(keys[channel] + first, key);
   }
-  TEGULA_UNROLL for (int row = 0; row < kLanes; ++row) simd::store(scores[row] + first, own[row]);
+  std::array<F32, Channels> steps;
+  TEGULA_UNROLL for (int each = 0; each < Channels; ++each) {
+    simd::store(columns[each] + first, keys[each]);
+    steps[each] = simd::broadcast(pivot_step_.data[channel + each]);
+  }
+  for (Index col = 0; col < first; col += kLanes) {
+    TEGULA_UNROLL for (int each = 0; each < Channels; ++each) {
+      simd::store(columns[each] + col, simd::load(columns[each] + col) * steps[each]);
+    }
+  }
+}
+
+// Finds the scores up to the diagonal for the group that starts at token `first`, and moves the pivot past it.
+void DecayedScores::multiply_about_pivot(const Tile& scores, const Tile& readers, Index first) const {
+  decay_from_pivot(readers, first);
+  tile::mma(scores, decayed_readers_.corner(readers.rows, readers.cols), key_columns_.corner(readers.cols, first));
+
+  std::array<F32, kLanes> within{};
+  Index channel = 0;
+  for (; channel + kChains <= readers.cols; channel += kChains) cross_group<kChains>(within, first, channel);
+  for (; channel < readers.cols; ++channel) cross_group<1>(within, first, channel);
+  TEGULA_UNROLL for (int row = 0; row < kLanes; ++row) simd::store(scores[row] + first, within[row]);
 }
 
 // From the tokens that start at `col`, and have `sums`, to `token`, which has `sum`.

@@ -2,6 +2,8 @@
 
 // P(i, j) = mask(i, j) sum over the channels of r(i) k(j) exp(G(i) - G(j)), where the readers r are keys or queries.
 
+#include <array>
+
 #include "linear_attention/delta_stages/cpu_gates.h"
 #include "simd/vector.h"
 #include "tile/tile.h"
@@ -28,11 +30,22 @@ class DecayedScores {
 
   // The gates must be loaded.
   void start(const MatrixView& keys);
-  // `readers` has room for kBlock rows, and fills them unless the chunk ends. The result leaves out columns of zeros at
-  // the right, and lasts until the next call.
+  // `readers` has kBlock rows unless the chunk ends. The result leaves out columns of zeros at the right, and lasts
+  // until the next call.
   Tile next(const Tile& readers);
 
  private:
+  // A vector's worth of channels for the tokens of a group. Fixed strides spare the inner loop a pointer for each row.
+  struct Strip {
+    using Square = std::array<std::array<float, simd::kLanes>, simd::kLanes>;
+
+    Square readers;
+    Square steps;  // exp(G(i) - G(i - 1))
+  };
+
+  void decay_from_pivot(const Tile& readers, Index first) const;
+  template <int Channels>
+  void cross_group(std::array<simd::F32, simd::kLanes>& scores, Index first, Index channel) const;
   void multiply_about_pivot(const Tile& scores, const Tile& readers, Index first) const;
   void multiply_pair_by_pair(const Tile& scores, const Tile& readers) const;
   template <bool Decays>
@@ -43,7 +56,7 @@ class DecayedScores {
   const GateSums& gates_;
   Tile key_columns_;
   Tile scores_;
-  Tile steps_;            // exp(G(i) - G(i - 1))
+  Strip* strips_;
   Tile decayed_readers_;  // from the pivot on
   Tile pivot_step_;       // the decay from one pivot to the next
   Index first_ = 0;

@@ -19,6 +19,7 @@ void chunk_output(const ChunkOutputParams& params) {
   tasks.in_parallel(2 * (key_width + value_width), [&](Range range) {
     Scratch scratch;
     GateSums gates(scratch, params.gate_sums, longest);
+    Prefetcher ahead;
     DecayedScores scores(scratch, mask, gates, key_width);
     const Tile state = Tile::uninitialised(scratch, key_width, value_width);
     const Tile values = Tile::uninitialised(scratch, longest, value_width);
@@ -26,6 +27,11 @@ void chunk_output(const ChunkOutputParams& params) {
     const Tile out = Tile::uninitialised(scratch, kBlock, value_width);
     for (Index task = range.begin; task < range.end; ++task) {
       const HeadChunk chunk = tasks[task];
+      if (task + 1 < range.end) {
+        const HeadChunk next = tasks[task + 1];
+        tasks.queue(ahead, next, params.k, params.corrected, params.q, params.out, params.gate_sums);
+        ahead.add(params.states.matrix_at(next.index, next.head));
+      }
       gates.load(tasks.rows(params.gate_sums, chunk));
       tile::load(state, params.states.matrix_at(chunk.index, chunk.head));
       tile::load(values, tasks.rows(params.corrected, chunk));
@@ -36,8 +42,8 @@ void chunk_output(const ChunkOutputParams& params) {
         tile::load(queries, tasks.rows(params.q, chunk).row_range(rows));
         const Tile block = scores.next(queries);
         gates.decay_from_start(queries, first);
-        tile::mma(out, queries, state);
-        tile::mma(out, block, values, tile::Update::add);
+        tile::mma(out, queries, state, {}, &ahead);
+        tile::mma(out, block, values, tile::Update::add, &ahead);
         tile::store(tasks.rows(params.out, chunk).row_range(rows), out);
       }
     }

@@ -14,6 +14,7 @@ void walk(const ChunkStatesParams& params, const HeadChunks& tasks, Index sequen
   const Index longest = std::min(tasks.chunks().longest(), tasks.chunks().sequences()[sequence].tokens.size());
   const Index key_width = params.k.sizes[3];
   Scratch scratch;
+  Prefetcher ahead;
   GateSums gates(scratch, params.gate_sums, longest);
   const Tile state = Tile::zeros(scratch, key_width, cols.size());
   const Tile state_decay = Tile::uninitialised(scratch, 1, key_width);
@@ -26,13 +27,17 @@ void walk(const ChunkStatesParams& params, const HeadChunks& tasks, Index sequen
   const Range chunks = tasks.chunks().of_sequence(sequence);
   for (Index index = chunks.begin; index < chunks.end; ++index) {
     const HeadChunk chunk = tasks.at(index, head);
+    if (index + 1 < chunks.end) {
+      tasks.queue(ahead, tasks.at(index + 1, head), params.w, params.u, params.corrected, params.k, params.gate_sums);
+      ahead.add(params.states.matrix_at(index + 1, head));
+    }
     tile::store(params.states.matrix_at(index, head).col_range(cols), state);
     for (Index first = 0; first < chunk.size(); first += kBlock) {
       const Range rows{first, std::min(chunk.size(), first + kBlock)};
       const Tile block = corrected.row_range(rows);
       tile::load(w, tasks.rows(params.w, chunk).row_range(rows));
       tile::load(u, tasks.rows(params.u, chunk).row_range(rows).col_range(cols));
-      tile::mma(block, w.corner(rows.size(), key_width), state);
+      tile::mma(block, w.corner(rows.size(), key_width), state, {}, &ahead);
       for (Index row = 0; row < rows.size(); ++row) {
         map_row(block[row], block.cols, [](simd::F32 a, simd::F32 b) { return a - b; }, u[row], block[row]);
       }
@@ -45,7 +50,7 @@ void walk(const ChunkStatesParams& params, const HeadChunks& tasks, Index sequen
     tile::load(decayed, tasks.rows(params.k, chunk));
     gates.decay_to_end(decayed);
     gates.whole_decay(state_decay);
-    tile::mma(state, decayed.transposed(), corrected, tile::Update(state_decay.data));
+    tile::mma(state, decayed.transposed(), corrected, tile::Update(state_decay.data), &ahead);
   }
   if (params.final_state) tile::store(params.final_state.matrix_at(sequence, head).col_range(cols), state);
 }
@@ -59,8 +64,9 @@ void chunk_states(const ChunkStatesParams& params) {
   tasks.expect_one_for_each_chunk(params.states);
   const Index heads = params.u.sizes[1];
   const Index width = params.u.sizes[3];
+  if (width == 0 || (tasks.count() == 0 && !params.final_state)) return;
   const Index states = tasks.chunks().sequences().count() * heads;
-  if (states == 0 || width == 0) return;
+  if (states == 0) return;
   const Index slices = std::clamp<Index>(thread_count() / states, 1, ceil_div(width, kNarrowestSlice));
   parallel_for(states * slices, [&](Index task) {
     const Index state = task / slices;

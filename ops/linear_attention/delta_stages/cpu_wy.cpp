@@ -16,6 +16,7 @@ void chunk_wy(const ChunkWyParams& params) {
 
   tasks.in_parallel(2 * (key_width + value_width), [&](Range range) {
     Scratch scratch;
+    Prefetcher ahead;
     GateSums gates(scratch, params.gate_sums, longest);
     const Tile keys = Tile::uninitialised(scratch, longest, key_width);
     const Tile values = Tile::uninitialised(scratch, longest, value_width);
@@ -24,6 +25,8 @@ void chunk_wy(const ChunkWyParams& params) {
     const Tile out = Tile::uninitialised(scratch, kBlock, std::max(key_width, value_width));
     for (Index task = range.begin; task < range.end; ++task) {
       const HeadChunk chunk = tasks[task];
+      if (task + 1 < range.end)
+        tasks.queue(ahead, tasks[task + 1], params.v, params.k, params.inverse, params.w, params.u, params.gate_sums);
       gates.load(tasks.rows(params.gate_sums, chunk));
       tile::load(beta, tasks.rows(params.beta, chunk).transposed());
       tile::load(values, tasks.rows(params.v, chunk));
@@ -37,9 +40,9 @@ void chunk_wy(const ChunkWyParams& params) {
           depth = std::max(depth, nonzero_length(weights[row], chunk.size()));
           map_row(weights[row], chunk.size(), [](simd::F32 a, simd::F32 b) { return a * b; }, weights[row], beta.data);
         }
-        tile::mma(out, weights.corner(rows.size(), depth), keys);
+        tile::mma(out, weights.corner(rows.size(), depth), keys, {}, &ahead);
         tile::store(tasks.rows(params.w, chunk).row_range(rows), out);
-        tile::mma(out, weights.corner(rows.size(), depth), values);
+        tile::mma(out, weights.corner(rows.size(), depth), values, {}, &ahead);
         tile::store(tasks.rows(params.u, chunk).row_range(rows), out);
       }
     }

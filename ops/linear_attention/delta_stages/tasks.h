@@ -5,6 +5,7 @@
 #include "core/function_ref.h"
 #include "core/sequences.h"
 #include "linear_attention/delta_stages/kernel.h"
+#include "tile/prefetcher.h"
 
 namespace tegula {
 
@@ -34,6 +35,13 @@ class HeadChunks {
   // Its rows of a tensor [B, H, T, ...] or [B, HK, T, ...].
   MatrixView rows(const TensorView& tensor, const HeadChunk& chunk) const {
     return tensor.matrix_at(chunk.span.batch, chunk.head / (heads_ / tensor.sizes[1])).row_range(chunk.span.tokens);
+  }
+
+  // Empties the queue, and fills it with a task's rows of these tensors.
+  template <class... Tensors>
+  void queue(Prefetcher& ahead, const HeadChunk& chunk, const Tensors&... tensors) const {
+    ahead.clear();
+    (ahead.add(rows(tensors, chunk)), ...);
   }
 
   // Shares [0, count()) out. A head's work on one token is about that of streaming `width` elements.

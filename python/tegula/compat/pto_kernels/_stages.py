@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from tegula._operator import native
-from tegula.compat.pto_kernels._conventions import ABSENT, unless_absent
+from tegula.compat.pto_kernels._conventions import ABSENT, fake_in_fp32, unless_absent
 from tegula.compat.pto_kernels._stages_plain import PlainStages
 
 _CHUNK = 128
@@ -20,10 +20,6 @@ _CHUNK = 128
 def _by_token(x: Tensor) -> Tensor:
     """From [H, T] or [H, T, D] to [T, H, D]."""
     return x.T[..., None] if x.dim() == 2 else x.transpose(0, 1)
-
-
-def _fake_sums(g: Tensor, *_: Any, **__: Any) -> Tensor:
-    return g.new_empty(g.shape, dtype=torch.float32)
 
 
 def _fake_gdn_scores(K: Tensor, Beta: Tensor, G: Tensor, Msk: Tensor, *_: Any, **__: Any) -> Tensor:
@@ -66,7 +62,7 @@ _gdn_states = _state_stage("pto_chunk_h", lambda keys: keys)
 _kda_states = _state_stage("pto_kda_chunk_h", _by_token)
 
 
-@native("pto_gdn_chunk_cumsum", fake=_fake_sums)
+@native("pto_gdn_chunk_cumsum", fake=fake_in_fp32)
 def pto_gdn_chunk_cumsum(
     g: Tensor, batch_size: int, seq_len: int, cu_seqlens: Tensor | None = ABSENT, *, chunk_size: int = _CHUNK
 ) -> Tensor:
@@ -152,7 +148,7 @@ def pto_gdn_chunk_o(
     return stages.output(Q, K, V, S.unflatten(0, (count, len(G))), _by_token(G), Msk).to(Q.dtype)
 
 
-@native("pto_kda_gate_cumsum", fake=_fake_sums)
+@native("pto_kda_gate_cumsum", fake=fake_in_fp32)
 def pto_kda_gate_cumsum(
     g: Tensor, batch_size: int, seq_len: int, cu_seqlens: Tensor | None = ABSENT, *, chunk_size: int = _CHUNK
 ) -> Tensor:

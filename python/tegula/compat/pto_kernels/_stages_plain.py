@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 from tegula._operator import refuse
 from tegula._sequences import Chunks, sequence_bounds
-from tegula.compat.pto_kernels._conventions import unless_absent
+from tegula.compat.pto_kernels._conventions import product, unless_absent
 
 # With a gate for each channel, this many tokens at a time meet each other pair by pair.
 _GROUP = 16
@@ -21,16 +21,11 @@ _GROUP = 16
 _MOST_GROWTH = 16.0
 
 
-def _product(a: Tensor, b: Tensor) -> Tensor:
-    with torch.autocast(a.device.type, enabled=False):
-        return a @ b
-
-
 def _pairs(readers: Tensor, keys: Tensor, exponents: Tensor, visible: Tensor) -> Tensor:
     """The exponents are [..., rows, columns, D]. Hidden ones must not overflow, or their gradients would be NaN."""
     decays = exponents.where(visible[..., None], 0.0).exp()
     if decays.shape[-1] == 1:
-        return _product(readers, keys.mT) * decays[..., 0]
+        return product(readers, keys.mT) * decays[..., 0]
     return (readers[..., :, None, :] * keys[..., None, :, :] * decays).sum(-1)
 
 
@@ -56,7 +51,7 @@ def _scores(readers: Tensor, keys: Tensor, sums: Tensor, mask: Tensor, *, limit_
         if has_pivots:
             pivot = sums[:, :, first, None].detach()
             earlier = keys[:, :, :first] * (pivot - sums[:, :, :first]).exp()
-            block = torch.cat([_product(readers[:, :, rows] * (sums[:, :, rows] - pivot).exp(), earlier.mT), block], 3)
+            block = torch.cat([product(readers[:, :, rows] * (sums[:, :, rows] - pivot).exp(), earlier.mT), block], 3)
         blocks.append(F.pad(block, (0, width - block.shape[3])))
     return (torch.cat(blocks, 2) * mask).where(mask != 0, 0.0)
 
@@ -97,8 +92,8 @@ class PlainStages:
     def wy(self, k: Tensor, v: Tensor, sums: Tensor, beta: Tensor, inverse: Tensor) -> tuple[Tensor, Tensor]:
         weights = self._split(inverse[..., : self._chunks.width]).where(self._chunks.is_real[:, None, None], 0.0)
         weights = weights * self._split(beta).mT
-        w = _product(weights, self._split(k) * self._split(sums).exp())
-        return self._join(w), self._join(_product(weights, self._split(v)))
+        w = product(weights, self._split(k) * self._split(sums).exp())
+        return self._join(w), self._join(product(weights, self._split(v)))
 
     def states(
         self, k: Tensor, w: Tensor, u: Tensor, sums: Tensor, initial_state: Tensor | None
@@ -112,10 +107,10 @@ class PlainStages:
         states, corrected, final = [none], [u[:0]], [none]
         for state, count in zip(initial_state.float(), self._chunks.counts, strict=True):
             for chunk_w, chunk_u, key_columns, decay in itertools.islice(chunks, count):
-                values = chunk_u - _product(chunk_w, state)
+                values = chunk_u - product(chunk_w, state)
                 states.append(state[None])
                 corrected.append(values[None])
-                state = decay * state + _product(key_columns, values)
+                state = decay * state + product(key_columns, values)
             final.append(state[None])
         return torch.cat(states), self._join(torch.cat(corrected)), torch.cat(final)
 
@@ -124,4 +119,4 @@ class PlainStages:
             return corrected.float().clone()
         queries, sums = self._split(q), self._split(sums, repeat_last=True)
         scores = _scores(queries, self._split(k), sums, mask, limit_ahead=True)
-        return self._join(_product(queries * sums.exp(), states.float()) + _product(scores, self._split(corrected)))
+        return self._join(product(queries * sums.exp(), states.float()) + product(scores, self._split(corrected)))
