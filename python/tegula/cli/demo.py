@@ -20,7 +20,7 @@ from tegula.cli._machine import describe_machine
 from tegula.cli._shared import add_json_flag, new_table, print_json, print_report, progress_bar
 from tegula.cli.errors import CommandError
 from tegula.transformers import seeded
-from tegula.transformers.gated_delta import GPU_PACKAGES
+from tegula.transformers.delta_layer import GPU_PACKAGES
 
 # Bounds on the logits' relative error. In bf16 most of it is the plain model's, which rounds after every small step.
 _TOLERANCES = {"float32": 1e-4, "bfloat16": 5e-2}

@@ -1,4 +1,4 @@
-"""Where a gated-delta layer keeps its two states, in each generation of transformers' cache.
+"""Where a gated-delta or KDA layer keeps its two states, in each generation of transformers' cache.
 
 States stay in the form that transformers gives them, so a cache can pass between plain and accelerated calls. The
 convolution's is the last W inputs, [B, C, W], one more than it needs; the rule's is [B, H, K, V].

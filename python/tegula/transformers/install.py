@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from torch import nn
 
 from tegula.transformers.gated_delta import GatedDelta
+from tegula.transformers.kda import Kda
 from tegula.transformers.linear import Linear, TransposedLinear
 from tegula.transformers.mlp import GatedMlp
 from tegula.transformers.norms import GatedNorm, ScaledNorm, TorchNorm, ZeroCentredNorm
@@ -18,7 +19,7 @@ from tegula.transformers.replacement import STATE, Replacement, dispatch, has_in
 Model = TypeVar("Model", bound=nn.Module)
 
 # A module gets the first kind that covers it and passes its trial.
-KINDS = (Linear, TransposedLinear, ScaledNorm, ZeroCentredNorm, GatedNorm, TorchNorm, GatedMlp, GatedDelta)
+KINDS = (Linear, TransposedLinear, ScaledNorm, ZeroCentredNorm, GatedNorm, TorchNorm, GatedMlp, GatedDelta, Kda)
 
 TESTED_RELEASES = "5.2 to 5.27"
 FOREIGN_FORWARD = "other code has replaced its forward"
@@ -27,7 +28,7 @@ FOREIGN_FORWARD = "other code has replaced its forward"
 def accelerate(model: Model, *, quantize: str | None = None, skip: Iterable[str] = ()) -> Model:
     """Makes a model run on Tegula's CPU kernels. Changes it in place and returns it.
 
-    Covers the gated-delta layers, norms and MLPs of the Qwen and Llama families, and the linear layers of any model.
+    Covers gated-delta and KDA layers, the norms and MLPs of those models and of Llama's kin, and any linear layer.
     Modules keep their classes, names and weights. Each runs its own forward whenever the kernels cannot stand in for
     it: after a move to another device, for example. Training runs on the kernels too. A second call chooses afresh.
 

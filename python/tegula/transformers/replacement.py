@@ -135,5 +135,5 @@ def forward_owner(module: nn.Module) -> type:
 def is_llama_or_qwen(module: nn.Module, suffix: str) -> bool:
     """Whether the forward is that of a class with this suffix, from the models that are built like Llama."""
     owner = forward_owner(module)
-    family = r"transformers\.models\.(m?llama4?|mistral|mixtral|smollm3|qwen\w+)\."
+    family = r"transformers\.models\.(m?llama4?|mistral|mixtral|smollm3|qwen\w+|kimi_linear|glm5_next|bailing_hybrid)\."
     return owner.__name__.endswith(suffix) and re.match(family, owner.__module__) is not None
