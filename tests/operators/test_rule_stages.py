@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+from pathlib import Path
 
 import pytest
 import torch
@@ -13,7 +14,7 @@ from tegula._operator import plain_pytorch
 from tegula.compat import pto_kernels as pto
 from tegula.testing import checks
 from tegula.testing.accuracy import same_bits
-from tegula.testing.inputs import Draw, in_float64
+from tegula.testing.inputs import Draw, in_float64, map_tensors
 from tegula.testing.record import load_records
 from tegula.testing.records.linear_attention import gated_delta_rule
 from tegula.testing.records.rule_stages import Problem
@@ -153,6 +154,14 @@ def test_any_sizes(problem, instruction_set):
             checks.check_values(load_records()[name], problem.call(Draw("mixed"), name))
 
 
+@pytest.mark.parametrize("name", STAGES)
+def test_the_plain_form_needs_no_values_for_sequences_of_one_length(name):
+    record, call = load_records()[name], Problem((21, 21), 1, 2, 8, 5, 18).call(Draw(), name)
+    with plain_pytorch():
+        foretold = checks.name_results(record, record.operator(**map_tensors(lambda x: x.to("meta"), call)), call)
+    assert [x.shape for x in foretold.values()] == [x.shape for x in checks.run_reference(record, call).values()]
+
+
 def test_results_come_in_upstreams_containers():
     containers = dict(pto_gdn_wy_fast=list, pto_kda_wy=tuple, pto_chunk_h=tuple, pto_kda_chunk_h=tuple)
     for name, container in containers.items():
@@ -167,6 +176,19 @@ def test_any_tensor_of_one_element_means_no_cu_seqlens(name, route):
         for absent in (None, torch.zeros(1), torch.ones(1, 1, dtype=torch.bool)):
             got = checks.run_operator(record, call | dict(cu_seqlens=absent))
             checks.assert_same_bits(got, checks.run_operator(record, call))
+
+
+def test_the_example_in_the_docs_is_the_rule():
+    page = (Path(__file__).parents[2] / "docs" / "pto-kernels.md").read_text()
+    x = {}
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        exec(page.split("```python")[2].partition("```")[0], x)
+    inputs = (x[name][None].double() for name in ("q", "k", "v", "g"))
+    out, final = gated_delta_rule(
+        *inputs, beta=x["beta"][None].double(), cu_seqlens=x["cu_seqlens"], output_final_state=True
+    )
+    assert_near([x["out"], x["final_states"]], [out[0], final], 1e-5)
 
 
 def test_one_graph_serves_every_length():

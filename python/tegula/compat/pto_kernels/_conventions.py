@@ -1,5 +1,6 @@
 """What the functions of pto-kernels have in common."""
 
+import contextlib
 from typing import Any
 
 import torch
@@ -25,5 +26,5 @@ def fake_in_fp32(*args: Any, **_: Any) -> Tensor:
 
 def product(a: Tensor, b: Tensor) -> Tensor:
     """In fp32, even under autocast."""
-    with torch.autocast(a.device.type, enabled=False):
+    with contextlib.nullcontext() if a.is_meta else torch.autocast(a.device.type, enabled=False):
         return a.float() @ b.float()

@@ -7,7 +7,6 @@ heads of width K; HK divides H. Formulas are for one chunk and head, whose token
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from tegula._operator import native

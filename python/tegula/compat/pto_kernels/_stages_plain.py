@@ -30,8 +30,9 @@ def _pairs(readers: Tensor, keys: Tensor, exponents: Tensor, visible: Tensor) ->
 
 
 def _has_pivots(sums: Tensor, mask: Tensor) -> bool:
-    """Whether each decay splits safely at a token between its ends. Tracing and torch.func cannot ask the values."""
-    if sums.shape[3] == 1 or torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
+    """Whether each decay splits safely at a token between its ends. That takes a look at the values."""
+    has_no_values = sums.is_meta or torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
+    if has_no_values or sums.shape[3] == 1:
         return False
     return not mask.triu(1).any() and not (sums.diff(dim=2).relu().sum(2) > _MOST_GROWTH).any()
 
