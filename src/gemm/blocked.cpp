@@ -25,7 +25,9 @@ constexpr Index kMostBlockCols = 256;
 constexpr Index kRowGroup = 96;
 // With more rows than this, a packed half-precision b is widened once rather than in every micro-kernel.
 constexpr Index kRowsWorthWidening = 48;
-constexpr Index kSlabRows = 4;
+// With a side of at most this length, a product waits for its one large matrix.
+constexpr Index kThin = 64;
+constexpr Index kSlabRows = 16;
 // A rearranged group of rows shares the second-level cache with the packed block.
 constexpr Index kMostGroupWords = 512;
 constexpr Index kProductsWorthAThread = Index{1} << 17;
@@ -46,6 +48,7 @@ struct Plan {
   Index row_blocks = 1;
   Index col_blocks = 1;
   Index block_depth = 0;
+  Index row_group = kRowGroup;
 };
 
 bool reads_panels(const Problem& problem) { return problem.b_is_packed && !problem.packed_transposed; }
@@ -90,7 +93,10 @@ Plan make_plan(const Problem& problem) {
   const Index k = problem.a.cols;
   const Index panels = ceil_div(n, kPanelWidth);
   plan.row_blocks = ceil_div(m, kMostBlockRows);
-  plan.col_blocks = ceil_div(n, kMostBlockCols);
+  // A shallow product waits for its stores. They go fastest in long runs, a few rows at a time.
+  const bool shallow = k <= kThin && n > kMostBlockCols && problem.c.col_stride == 1;
+  plan.col_blocks = ceil_div(n, shallow ? l2_cache_bytes() / (2 * kThin * Index{sizeof(float)}) : kMostBlockCols);
+  if (shallow) plan.row_group = most_rows(kMostVectors);
 
   // Cut further, the longer side first, until the last round of tasks leaves few threads idle.
   const Index threads = std::clamp<Index>(std::max<Index>(m, 4) * n * k / kProductsWorthAThread, 1, thread_count());
@@ -125,9 +131,9 @@ class Block {
         // The next piece of `a` is fetched between micro-kernels, and a long burst of prefetches would stall.
         piece_depth_(plan.feed == Feed::by_piece ? std::min(plan.block_depth, 128 * panels_) : plan.block_depth) {
     const bool one_pass = problem.a.cols <= plan.block_depth;
-    sums_ = Tile::uninitialised(scratch_, one_pass ? kRowGroup : rows.size(), panels_ * width_ + Tile::kPadding);
+    sums_ = Tile::uninitialised(scratch_, one_pass ? plan.row_group : rows.size(), panels_ * width_ + Tile::kPadding);
     if (plan.feed != Feed::in_place) {
-      converted_ = Tile::uninitialised(scratch_, plan.feed == Feed::by_group ? kRowGroup : kMostRows,
+      converted_ = Tile::uninitialised(scratch_, plan.feed == Feed::by_group ? plan.row_group : kMostRows,
                                        piece_depth_ / (plan.a_as_pairs ? 2 : 1) + Tile::kPadding);
     }
     if (problem.packed_transposed) unpacked_ = Tile::uninitialised(scratch_, kPanelWidth, ceil_div(cols.size(), 2));
@@ -143,8 +149,8 @@ class Block {
     do {
       const Range depth{start, std::min(k, start + plan_.block_depth)};
       prepare_panels(depth);
-      for (Index row = rows_.begin; row < rows_.end; row += kRowGroup) {
-        const Range group{row, std::min(rows_.end, row + kRowGroup)};
+      for (Index row = rows_.begin; row < rows_.end; row += plan_.row_group) {
+        const Range group{row, std::min(rows_.end, row + plan_.row_group)};
         const Index first = depth.size() == k ? 0 : row - rows_.begin;
         const Tile sums{sums_[first], group.size(), cols_.size(), sums_.stride};
         if (k == 0) std::memset(sums.data, 0, sums.rows * sums.stride * sizeof(float));
@@ -189,7 +195,7 @@ class Block {
     const Index slab = problem_.packed_transposed ? kPanelWidth : (by_rows ? kSlabRows : depth.size());
     for (Index k = depth.begin; k < depth.end; k += slab) {
       const Index height = std::min(slab, depth.end - k);
-      for (Index row = k + 2 * slab; by_rows && row < std::min(k + 3 * slab, depth.end); ++row) {
+      for (Index row = k + slab; by_rows && row < std::min(k + 2 * slab, depth.end); ++row) {
         prefetch_row(b.col_range(cols_), row);
       }
       pack_slab(problem_.packed_transposed
@@ -249,7 +255,8 @@ class Block {
 
   MatrixView share_of_next_group(Range rows, Range depth, Range done) const {
     if (rows.end == rows_.end) return {};
-    MatrixView next = problem_.a.row_range({rows.end, std::min(rows_.end, rows.end + kRowGroup)}).col_range(depth);
+    MatrixView next =
+        problem_.a.row_range({rows.end, std::min(rows_.end, rows.end + plan_.row_group)}).col_range(depth);
     if (next.col_stride != 1) next = next.transposed();
     if (next.col_stride != 1) return {};
     return next.row_range({next.rows * done.begin / rows.size(), next.rows * done.end / rows.size()});
@@ -314,6 +321,8 @@ constinit const gemm::Instance blocked_transposed = {
     "blocked_transposed",
     [](const Problem& problem) -> const char* { return problem.b_is_packed ? "b is packed" : nullptr; },
     [](const Problem& problem) {
+      // A transposed `a` that meets few columns would take as long to rearrange as to multiply.
+      if (problem.a.row_stride == 1 && problem.c.cols <= kThin && problem.c.rows > kMostBlockCols) return true;
       // With more rows, transposing c costs more than packing b.
       return problem.b.row_stride == 1 && problem.c.rows <= std::min(kMostBlockCols, problem.c.cols);
     },

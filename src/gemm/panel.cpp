@@ -20,13 +20,15 @@ void clear_if_ragged(const Tile& panel, Index rows, Index cols) {
   if (cols < panel.stride) std::memset(panel.data, 0, rows * panel.stride * sizeof(float));
 }
 
-void interleave_rows(float* words, const MatrixView& b, Index k) {
+TEGULA_INLINE void interleave_rows(float* words, const MatrixView b, Index k) {
   const bool has_second = k + 1 < b.rows;
   Index col = 0;
   if (b.col_stride == 1 && has_second) {
-    for (; col + kLanes <= b.cols; col += kLanes) {
-      const simd::U32 first = simd::widen(simd::load<U16>(b.at(k, col)));
-      simd::store(words + col, first | simd::widen(simd::load<U16>(b.at(k + 1, col))) << 16);
+    const auto* first = static_cast<const std::uint16_t*>(b.at(k, 0));
+    const std::uint16_t* second = first + b.row_stride;
+    for (const Index cols = b.cols; col + kLanes <= cols; col += kLanes) {
+      simd::store(words + col, simd::widen(simd::load<U16>(first + col)) | simd::widen(simd::load<U16>(second + col))
+                                                                               << 16);
     }
   }
   for (; col < b.cols; ++col) {

@@ -140,6 +140,13 @@ TEST_P(Gemm, ATransposedOrOddAIsRearrangedInGroups) {
   }
 }
 
+TEST_P(Gemm, ThinProducts) {
+  for (const DType dtype : kFloatTypes) {
+    check({15, 4101, 7, {dtype, Layout::transposed}, {dtype}, {dtype}, Bias::full});
+    check({301, 9, 70, {dtype, Layout::transposed}, {dtype}});
+  }
+}
+
 TEST_P(Gemm, PanelsServeAsTheirTranspose) {
   const Threads threads(1);
   const Index depth = l2_cache_bytes() / 1024 + 67;
