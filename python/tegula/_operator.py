@@ -135,12 +135,9 @@ def _raise_if_refusal(error: RuntimeError) -> None:
         raise ValueError(str(error)) from None
 
 
-def _with_refusals(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    try:
-        return kernel(*args, **kwargs)
-    except RuntimeError as error:
-        _raise_if_refusal(error)
-        raise
+def _is_recorded() -> bool:
+    """Whether a tracer or a mode is watching, which must see the overload that has the autograd route."""
+    return bool(torch._C._len_torch_dispatch_stack() or torch._C._is_tracing())
 
 
 def _warn_of_fallback(name: str, obstacle: str) -> None:
@@ -196,6 +193,15 @@ def native(
             torch.library.register_fake(overload, _on_one_device(name, fake or _fake_from(plain)), lib=_library)
         _library.impl(name, _autograd_route(name, kernel, plain, derivative, composite), "Autograd", with_keyset=True)
 
+        def differentiate(derivative: Derivative, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            try:
+                if _is_recorded():
+                    return kernel(*args, **kwargs)
+                return derivative.record(direct, _backward_operator(derivative), derivative.bind(args, kwargs))
+            except RuntimeError as error:
+                _raise_if_refusal(error)
+                raise
+
         @functools.wraps(plain)
         def call(*args: Any, **kwargs: Any) -> Any:
             obstacle = _obstacle((*args, *kwargs.values()) if kwargs else args)
@@ -208,7 +214,7 @@ def native(
                 if forced:
                     return plain(*args, **kwargs)
                 if derivative is not None and not under_transform() and derivative.serves(args, kwargs):
-                    return _with_refusals(kernel, args, kwargs)
+                    return kernel(*args, **kwargs) if compiling else differentiate(derivative, args, kwargs)
                 if obstacle and obstacle != "meta":
                     if not composite:
                         _warn_of_fallback(name, obstacle)
@@ -216,9 +222,8 @@ def native(
 
             if compiling:
                 return kernel(*args, **kwargs)
-            recorded = torch._C._len_torch_dispatch_stack() or torch._C._is_tracing()
             try:
-                result = (kernel if recorded else direct)(*args, **kwargs)
+                result = (kernel if _is_recorded() else direct)(*args, **kwargs)
             except RuntimeError as error:
                 _raise_if_refusal(error)
                 check_arguments(name, plain, args, kwargs)

@@ -143,6 +143,30 @@ def test_opcheck_with_gradients(trainable):
     for_cases(trainable, check)
 
 
+class Layer(torch.nn.Linear):
+    def forward(self, x):
+        return tegula.linear(x, self.weight, self.bias)
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_an_exported_module_keeps_the_backward_kernel(strict):
+    layer, x = Layer(8, 5), Draw().normal(3, 8)
+    graph = torch.export.export(layer, (x,), strict=strict).module()
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        got = torch.autograd.grad(graph(x).square().sum(), [*graph.parameters()])
+    assert "tegula::linear_backward" in {event.key for event in profile.key_averages()}
+    assert_same(got, torch.autograd.grad(layer(x).square().sum(), [*layer.parameters()]))
+
+
+@pytest.mark.usefixtures("not_yet_warned")
+def test_a_recorded_call_that_the_backward_kernel_declines_runs_as_plain_pytorch():
+    x, weight = Draw().normal(3, 8), Draw().normal(5, 8)
+    graph = make_fx(lambda x: tegula.linear(x, weight, activation="silu"))(x)
+    with pytest.warns(tegula.FallbackWarning):
+        got = torch.autograd.grad(graph(x.requires_grad_()).sum(), x)
+    assert_near(got, torch.autograd.grad(torch.nn.functional.silu(x @ weight.T).sum(), x))
+
+
 def test_a_changed_input_is_an_error():
     x = torch.ones(4, requires_grad=True) * 2
     result = tegula.swiglu(x)

@@ -8,7 +8,7 @@ import torch
 
 import tegula
 from tegula import rms_norm
-from tegula.testing import checks
+from tegula.testing import checks, gradient_checks
 from tegula.testing.accuracy import assert_accurate
 from tegula.testing.inputs import Draw
 from tegula.testing.record import Invalid, load_records
@@ -79,6 +79,35 @@ def test_a_faulty_operator_fails(monkeypatch, check, faulty, message):
     monkeypatch.setattr(tegula, "rms_norm", faulty)
     with pytest.raises(AssertionError, match=message):
         check(load_records()["rms_norm"], dict(x=Draw().normal(5, 70)))
+
+
+def with_spoilt_gradient(spoil):
+    """rms_norm, where `spoil` changes the incoming gradient. It is also told whether x needs one."""
+
+    def faulty(x, weight):
+        out = rms_norm(x, weight)
+        if out.requires_grad:
+            out.register_hook(lambda seed: spoil(seed, x.requires_grad))
+        return out
+
+    return faulty
+
+
+@pytest.mark.parametrize(
+    ("check", "spoil", "message"),
+    [
+        (gradient_checks.check_values, lambda seed, _: seed * (1 + 1e-5), "the gradient of x is wrong"),
+        (gradient_checks.check_values, lambda seed, _: seed.mul_(2), "memory of gradient of result 0 was overwritten"),
+        (gradient_checks.check_subsets, lambda seed, needs_x: seed * needs_x, "only weight needed"),
+        (gradient_checks.check_layouts, lambda seed, _: seed * seed.is_contiguous(), "incoming gradients sliced"),
+        (gradient_checks.check_layouts, lambda seed, _: seed * (0 not in seed.stride()), "broadcast along axis 0"),
+        (gradient_checks.check_thread_counts, lambda seed, _: seed * (torch.get_num_threads() != 3), "3 threads"),
+    ],
+)
+def test_a_faulty_gradient_fails(monkeypatch, check, spoil, message):
+    monkeypatch.setattr(tegula, "rms_norm", with_spoilt_gradient(spoil))
+    with pytest.raises(AssertionError, match=message):
+        check(load_records()["rms_norm"], dict(x=Draw().normal(5, 70), weight=Draw().normal(70)))
 
 
 @pytest.mark.parametrize(("width", "message"), [(8, "a bad x was accepted"), (7, "the error for a bad x reads")])
