@@ -32,6 +32,8 @@ class Backward:
     """Arguments that callers may overwrite before the backward pass, as caches do to states."""
     unread: Callable[[Arguments, Collection[str]], Collection[str]] = lambda _arguments, _needed: ()
     """The arguments of which these gradients need only the shape and type. Their memory is not kept."""
+    added: str | None = None
+    """An argument that is just added to the first result. It gets that result's gradient, with no kernel or copy."""
     layouts: Mapping[str, Callable[[Tensor], Tensor]] = field(default_factory=dict)
     """For each gradient that is not contiguous, what makes an empty one from its argument."""
 
@@ -67,7 +69,7 @@ class Derivative:
             if isinstance(value, Tensor):
                 if not value.is_cpu or type(value) not in _ORDINARY_TYPES:
                     return False
-                if value.requires_grad and name not in self.backward.differentiable:
+                if value.requires_grad and name not in (*self.backward.differentiable, self.backward.added):
                     return False
         return self.backward.declines is None or not self.backward.declines(arguments)
 
@@ -120,17 +122,17 @@ class NativeGradients(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, passes: tuple[Derivative, Any, Any], *values: Any) -> Any:
         derivative, forward, ctx.run_backward = passes
-        arguments = derivative.bind(values, {})
+        backward, arguments = derivative.backward, derivative.bind(values, {})
         results = derivative.invoke(forward, arguments)
 
         needed = [name for name, needs in zip(arguments, ctx.needs_input_grad[1:], strict=True) if needs]
         tensors = {name: value for name, value in arguments.items() if isinstance(value, Tensor)}
-        for name in derivative.backward.unread(arguments, needed):
+        for name in (*backward.unread(arguments, needed), *filter(None, [backward.added])):
             tensors[name] = _zeros(tensors[name].shape, tensors[name].dtype)
         ctx.save_for_backward(*tensors.values())
         ctx.set_materialize_grads(False)
         ctx.derivative, ctx.tensor_names, ctx.arguments = derivative, [*tensors], arguments | dict.fromkeys(tensors)
-        ctx.needed = sum(1 << derivative.backward.differentiable.index(name) for name in needed)
+        ctx.needed = sum(1 << bit for bit, name in enumerate(backward.differentiable) if name in needed)
         ctx.outlines = [(result.shape, result.dtype) for result in _as_tuple(results)]
         return results
 
@@ -151,6 +153,8 @@ class NativeGradients(torch.autograd.Function):
 
         batched = any(map(torch._C._functorch.is_legacy_batchedtensor, given))
         run = derivative.plain_backward if batched else ctx.run_backward
-        computed = run(*seeds, *arguments.values(), ctx.needed)
+        computed = run(*seeds, *arguments.values(), ctx.needed) if ctx.needed else []
         gradients = dict(zip(derivative.backward.asked(ctx.needed), computed, strict=True))
+        if derivative.backward.added:
+            gradients[derivative.backward.added] = incoming[0]
         return None, *map(gradients.get, arguments)

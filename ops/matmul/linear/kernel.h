@@ -10,7 +10,7 @@ namespace tegula {
 struct LinearParams {
   TensorView x;       // [M, K]
   TensorView weight;  // [N, K], or the panels [P, depth, width] that pack_weight made of it
-  TensorView bias;    // [N]; optional
+  TensorView bias;    // [N] or [M, N]; optional
   TensorView out;     // [M, N]
   Activation activation = Activation::none;
 };

@@ -12,6 +12,7 @@ from torch import nn
 from tegula.transformers.gated_delta import GatedDelta
 from tegula.transformers.kda import Kda
 from tegula.transformers.linear import Linear, TransposedLinear
+from tegula.transformers.lora import Lora
 from tegula.transformers.mlp import GatedMlp
 from tegula.transformers.norms import GatedNorm, ScaledNorm, TorchNorm, ZeroCentredNorm
 from tegula.transformers.replacement import STATE, Replacement, dispatch, has_instance_forward, is_dispatch
@@ -19,7 +20,7 @@ from tegula.transformers.replacement import STATE, Replacement, dispatch, has_in
 Model = TypeVar("Model", bound=nn.Module)
 
 # A module gets the first kind that covers it and passes its trial.
-KINDS = (Linear, TransposedLinear, ScaledNorm, ZeroCentredNorm, GatedNorm, TorchNorm, GatedMlp, GatedDelta, Kda)
+KINDS = (Linear, TransposedLinear, Lora, ScaledNorm, ZeroCentredNorm, GatedNorm, TorchNorm, GatedMlp, GatedDelta, Kda)
 
 TESTED_RELEASES = "5.2 to 5.27"
 FOREIGN_FORWARD = "other code has replaced its forward"
@@ -120,7 +121,9 @@ def choose(name: str, module: nn.Module, skipped: set[int]) -> Replacement | str
 def is_patched(module: nn.Module) -> bool:
     """Goes by where the code lives, since `functools.wraps` copies a function's name and module."""
     home: str = getattr(type(module).forward, "__globals__", {}).get("__name__", "")
-    return not home.startswith(("torch.nn.", "transformers.", "kernels."))  # The last decorates for transformers.
+    return not home.startswith(
+        ("torch.nn.", "transformers.", "peft.", "kernels.")
+    )  # The last decorates for transformers.
 
 
 def reaches_dispatch(module: nn.Module) -> bool:
