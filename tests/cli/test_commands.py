@@ -65,6 +65,7 @@ def test_bad_usage(capsys, words):
         (["verify", "rmsnorm"], "did you mean rms_norm"),
         (["bench", "zzz"], "`tegula ops` lists them"),
         (["verify", "--isa", "mmx"], _native.instruction_sets()[0]),
+        (["bench", "pack_weight", "--backward"], "native gradients, got pack_weight"),
         (["bench", "--threads", "0"], "--threads must be"),
         (["bench", "--threads", "1000000"], "--threads must be"),
         (["bench", "--seconds", "nan"], "--seconds must be"),
@@ -138,6 +139,11 @@ def test_verify_names_the_call_that_fails(run):
 
 @pytest.mark.usefixtures("small_benchmarks")
 class TestBench:
+    def test_backward(self, run):
+        (result,) = json.loads(run("bench", "--backward", "--seconds", 0, "--json").out)["results"]
+        assert (result["operations"], result["bytes"]) == (3 * 2000, 8 * 400 * 4)
+        assert list(result["peers"]) == ["PyTorch"]
+
     def test_json(self, run):
         before = torch.get_num_threads()
         report = json.loads(run("bench", "--threads", 1, "--seconds", 0, "--json").out)
@@ -169,6 +175,12 @@ class TestBench:
         out, err = run("bench", "--seconds", 0, "--json", status=1)
         assert json.loads(out)["results"] == []
         assert "swiglu and PyTorch disagree" in err
+
+
+@pytest.mark.slow
+def test_every_backward_pass_agrees_with_pytorchs(run):
+    report = json.loads(run("bench", "--backward", "--seconds", 0, "--json").out)
+    assert {"linear", "causal_conv1d_fn", "swiglu"} <= {each["operator"] for each in report["results"]}
 
 
 @pytest.mark.slow

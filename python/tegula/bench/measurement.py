@@ -1,7 +1,7 @@
 """One benchmark case, checked against its peers and then timed beside them."""
 
 import statistics
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from tegula.bench.limits import Limits
-from tegula.bench.timing import speedup, time_in_turn
-from tegula.testing.inputs import unpacked
+from tegula.bench.timing import Work, speedup, time_in_turn
+from tegula.testing.gradient_checks import differentiable
+from tegula.testing.inputs import Draw, unpacked
 from tegula.testing.record import Benchmark, Record
 
 PYTORCH = "PyTorch"
@@ -63,16 +64,47 @@ def _bytes_moved(record: Record, benchmark: Benchmark, results: list[Tensor]) ->
     return sum(x.nbytes for x in _tensors([*arguments.values(), *written, *results]))
 
 
+def _check_agreement(record: Record, benchmark: Benchmark, results: list[Tensor], peers: dict[str, Work]) -> None:
+    for name, peer in peers.items():
+        if not _agree(results, _tensors(peer())):
+            raise DisagreementError(f"{record.short_name} and {name} disagree on {benchmark.label}")
+
+
 @torch.no_grad()
 def measure(record: Record, benchmark: Benchmark, seconds: float) -> Measurement:
     ours = partial(record.operator, **benchmark.arguments)
     peers = {PYTORCH: benchmark.pytorch, **benchmark.other_peers}
     results = _tensors(record.unwrap(ours()))
-    for name, peer in peers.items():
-        if not _agree(results, _tensors(peer())):
-            raise DisagreementError(f"{record.short_name} and {name} disagree on {benchmark.label}")
-    moved = _bytes_moved(record, benchmark, results)
+    _check_agreement(record, benchmark, results, peers)
+    return _time(record, benchmark, _bytes_moved(record, benchmark, results), ours, peers, seconds)
 
+
+def has_backward(record: Record, benchmark: Benchmark) -> bool:
+    """A call that writes a state would chain each round's graph to the last."""
+    writes = any(name in benchmark.arguments for name in record.mutates)
+    return record.backward is not None and not record.backward.declines(benchmark.arguments) and not writes
+
+
+def measure_with_backward(record: Record, benchmark: Benchmark, seconds: float) -> Measurement:
+    """Times the forward and the backward pass together, for the first result and all inputs."""
+    forward = partial(record.operator, **benchmark.arguments)
+    inputs = [benchmark.arguments[name].requires_grad_() for name in differentiable(record, benchmark.arguments)]
+    results = _tensors(forward())
+    seed = Draw().normal(*results[0].shape).to(results[0].dtype)
+
+    def both_passes(work: Work) -> Work:
+        return lambda: torch.autograd.grad(_tensors(work())[0], inputs, seed)
+
+    ours, peers = both_passes(forward), {PYTORCH: both_passes(benchmark.pytorch)}
+    _check_agreement(record, benchmark, _tensors(ours()), peers)
+    moved = 2 * _bytes_moved(record, benchmark, results) + sum(x.nbytes for x in inputs)
+    both = replace(benchmark, operations=round(benchmark.operations * (1 + benchmark.backward_cost)))
+    return _time(record, both, moved, ours, peers, seconds)
+
+
+def _time(
+    record: Record, benchmark: Benchmark, moved: int, ours: Work, peers: dict[str, Work], seconds: float
+) -> Measurement:
     own_times, *peer_times = time_in_turn([ours, *peers.values()], seconds)
     return Measurement(
         operator=record.short_name,

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 from tegula.bench.limits import Limits, measure_limits
-from tegula.bench.measurement import DisagreementError, Measurement, measure
+from tegula.bench.measurement import DisagreementError, Measurement, has_backward, measure, measure_with_backward
 from tegula.cli._machine import describe_machine
 from tegula.cli._shared import (
     add_json_flag,
@@ -32,6 +32,7 @@ _MOST_THREADS = 1024
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_operator_names(parser)
+    parser.add_argument("--backward", action="store_true", help="time the forward and backward passes together")
     parser.add_argument("--threads", type=int, metavar="N", help="threads for every contender (default: PyTorch's)")
     parser.add_argument("--seconds", type=float, default=1.0, metavar="S", help="time to spend on a case (default: 1)")
     parser.add_argument(
@@ -60,7 +61,13 @@ def _check_arguments(arguments: argparse.Namespace) -> None:
             raise CommandError("--plot needs matplotlib: pip install matplotlib")
 
 
-def _measure_all(records: list[Record], seconds: float) -> tuple[Limits, list[Measurement], list[str]]:
+def _with_backward(records: list[Record], *, named: bool) -> list[Record]:
+    if named and (lacking := [record.short_name for record in records if record.backward is None]):
+        raise CommandError(f"--backward needs operators with native gradients, got {', '.join(lacking)}")
+    return [record for record in records if record.backward]
+
+
+def _measure_all(records: list[Record], seconds: float, backward: bool) -> tuple[Limits, list[Measurement], list[str]]:
     measurements, failures = [], []
     with progress_bar() as progress:
         task = progress.add_task("the machine's limits", total=len(records) + 1)
@@ -68,9 +75,11 @@ def _measure_all(records: list[Record], seconds: float) -> tuple[Limits, list[Me
         for record in records:
             progress.advance(task)
             for benchmark in record.benchmarks():
+                if backward and not has_backward(record, benchmark):
+                    continue
                 progress.update(task, description=f"{record.short_name}, {benchmark.label}", refresh=True)
                 try:
-                    measurements.append(measure(record, benchmark, seconds))
+                    measurements.append((measure_with_backward if backward else measure)(record, benchmark, seconds))
                 except DisagreementError as error:
                     failures.append(str(error))
         # A neighbour that was busy during one measurement of the limits would flatter every case.
@@ -113,11 +122,14 @@ def _plot(heading: str, limits: Limits, measurements: list[Measurement], path: P
 def run(arguments: argparse.Namespace) -> int:
     records = select_records(arguments.operators)
     _check_arguments(arguments)
+    if arguments.backward:
+        records = _with_backward(records, named=bool(arguments.operators))
     with torch_threads(arguments.threads or torch.get_num_threads()):
         machine = describe_machine()
-        limits, measurements, failures = _measure_all(records, arguments.seconds)
+        limits, measurements, failures = _measure_all(records, arguments.seconds, arguments.backward)
 
     heading = "{cpu}, {instruction_set}, threads: {threads}, torch {torch}".format(**machine)
+    heading += ", forward and backward" * arguments.backward
     if arguments.json:
         results = [asdict(each) | each.shares_of(limits) for each in measurements]
         print_json({"machine": machine, "limits": asdict(limits), "results": results, "failures": failures})

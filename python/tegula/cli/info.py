@@ -33,7 +33,7 @@ def _rows(facts: dict[str, Any]) -> dict[str, str]:
         "Instruction set": f"{facts['instruction_set']} (TEGULA_ISA may be {', '.join(facts['instruction_sets'])})",
         "Matrix unit": amx if facts["matrix_unit"] else "none",
         "Kernels": ", ".join(facts["libraries"]),
-        "Plain PyTorch": "calls that need gradients, and tensors that are not on the CPU",
+        "Plain PyTorch": "tensors that are not on the CPU, and gradients that `tegula ops` does not list as native",
         "Optional": ", ".join(f"{name} {version or 'not installed'}" for name, version in facts["packages"].items()),
     }
 

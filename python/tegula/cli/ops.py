@@ -6,7 +6,7 @@ from tegula import _native
 from tegula.cli._shared import add_json_flag, new_table, print_json, print_report
 from tegula.testing.record import load_records
 
-_TITLES = {"name": "Operator", "family": "Family", "summary": "Computes", "cpu": "On the CPU"}
+_TITLES = {"name": "Operator", "family": "Family", "summary": "Computes", "cpu": "On the CPU", "gradients": "Gradients"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,6 +23,7 @@ def _operators() -> list[dict[str, str]]:
             "family": record.family,
             "summary": record.summary,
             "cpu": "native" if name in native else "PyTorch",
+            "gradients": "native" if record.backward else "PyTorch",
         }
         for name, record in load_records().items()
     ]
@@ -49,5 +50,7 @@ def run(arguments: argparse.Namespace) -> int:
             print_report(
                 "This CPU has AMX, so linear hands half-precision products of more than a few rows to PyTorch."
             )
-        print_report("With gradients, or on another device, an operator runs as plain PyTorch and warns once.")
+        print_report(
+            "On another device, or for gradients that are not native, an operator runs as plain PyTorch and warns once."
+        )
     return 0

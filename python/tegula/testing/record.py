@@ -41,8 +41,10 @@ class Benchmark:
     operations: int
     """Floating-point operations that the maths needs, whatever the kernel does. A multiply-add is two."""
     pytorch: Callable[[], Any]
-    """The same work as a PyTorch user would write it. Every peer must return what the operator does."""
+    """The same work as a PyTorch user would write it. Each peer gets our result, from the same tensors."""
     other_peers: Mapping[str, Callable[[], Any]] = field(default_factory=dict)
+    backward_cost: float = 2.0
+    """The operations of the backward pass over those of the forward. A product's two gradients cost twice itself."""
 
 
 @dataclass(frozen=True)

@@ -82,11 +82,14 @@ def linear_benchmarks() -> Iterator[Benchmark]:
             dict(x=x, weight=tegula.pack_weight(weight) if packed else weight),
             operations=2 * m * n * k,
             pytorch=lambda: F.linear(x, weight),
+            backward_cost=1 if packed else 2,
         )
 
     yield case("fp32", 512, 2048, 1024)
     yield case("bf16", 512, 2048, 1024)
     yield case("bf16", 512, 2048, 1024, packed=True)
+    yield case("fp32", 1024, 16, 1024)  # LoRA's two products
+    yield case("fp32", 1024, 2048, 16)
     yield case("bf16", 16, 8192, 4096)
     yield case("bf16", 1, 32768, 4096)
 
