@@ -43,7 +43,7 @@ class Prefetcher {
   }
 
  private:
-  static constexpr int kCapacity = 8;
+  static constexpr int kCapacity = 12;
 
   // In bytes.
   struct Rows {

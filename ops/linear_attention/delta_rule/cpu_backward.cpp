@@ -111,11 +111,11 @@ class Launch {
     Chunk chunk(scratch, head, Chunk::Inputs::kept);
     ChunkGradients gradients(scratch, chunk, head.value_part(params_.d_out));
     const InputGradients results(params_, head, sums);
-    results.add_destinations(chunk.lookahead);
     for (Index number = tape.chunks() - 1; number >= 0; --number) {
       const Range tokens = chunk_of(segment.tokens, number);
       const Tile state = tape.state_before(number);
       chunk.load(tokens, chunk_of(segment.tokens, number - 1));
+      results.fetch_next(chunk);
       gradients.differentiate(tokens, d_state, state, tape.errors(number));
       results.store(tokens, chunk.inputs(), gradients);
     }

@@ -32,15 +32,24 @@ Chunk::Chunk(Scratch& scratch, const Head& head, Inputs inputs)
       decayed_keys_(Tile::zeros(scratch, kChunk, head.k.cols)),
       state_decay_(Tile::uninitialised(scratch, 1, head.k.cols).data),
       scores_(Tile::uninitialised(scratch, 2 * kChunk, kChunk)),
-      readings_(Tile::uninitialised(scratch, 2 * kChunk, head.cols.size())) {
-  lookahead.add({head.k, head.v, head.g, head.gk, head.beta});
-  if (head.has_queries) lookahead.add({head.q, head.out});
-}
+      readings_(Tile::uninitialised(scratch, 2 * kChunk, head.cols.size())) {}
 
 void Chunk::load(Range tokens, Range next) {
   inputs_.load(tokens);
-  lookahead.aim_at(next);
+  next_ = next;
+  ahead_.clear();
+  fetch_next({head_.k, head_.v, head_.g, head_.gk, head_.beta});
+  if (head_.has_queries) fetch_next({head_.q, head_.out});
   head_.has_queries ? weigh_tokens<true>() : weigh_tokens<false>();
+}
+
+void Chunk::fetch_next(std::initializer_list<MatrixView> matrices) {
+  for (const MatrixView& matrix : matrices) {
+    if (matrix.data == nullptr) continue;
+    // Touching each row's page at once lets the walks of the page table overlap.
+    for (Index row = next_.begin; row < next_.end; ++row) simd::prefetch(matrix.at(row, 0));
+    if (matrix.cols > 1) ahead_.add(matrix.row_range(next_));
+  }
 }
 
 // Each token decays the keys before it, meets them, and joins them.
@@ -58,11 +67,9 @@ void Chunk::weigh_tokens() {
   UnsummedScores key_scores;
   UnsummedScores query_scores;
   for (Index token = 0; token < count; ++token) {
-    lookahead.step();
     const float* key = inputs_.stacked[token];
     const float* query = inputs_.stacked[count + token];
     for (Index first = 0; first < token; first += kKeysAtOnce) {
-      lookahead.step();
       std::array<F32, kKeysAtOnce> by_key{};
       std::array<F32, kKeysAtOnce> by_query{};
       for (Index col = 0; col < width; col += kLanes) {
@@ -106,12 +113,12 @@ void Chunk::weigh_tokens() {
 }
 
 void Chunk::solve(const Tile& state) {
-  tile::mma(readings_, decayed_readers(), state);
+  tile::mma(readings_, decayed_readers(), state, {}, &ahead_);
   head_.has_queries ? substitute<true>() : substitute<false>();
 }
 
-void Chunk::advance(const Tile& state, const Tile& next) const {
-  tile::mma(next, decayed_keys().transposed(), readings_, tile::Update(state_decay_, state.data));
+void Chunk::advance(const Tile& state, const Tile& next) {
+  tile::mma(next, decayed_keys().transposed(), readings_, tile::Update(state_decay_, state.data), &ahead_);
 }
 
 template <bool Queries>
@@ -128,8 +135,6 @@ void Chunk::substitute_columns(Index col) {
   const Index count = inputs_.count;
   const Tile readings = readings_;
   for (Index token = 0; token < count; ++token) {
-    lookahead.step();
-    lookahead.step();
     const float* value_row = inputs_.values[token] + col;
     float* update_row = readings[token] + col;
     float* out_row = readings[count + token] + col;

@@ -10,7 +10,6 @@
 // quotients or differences of summed gates, so none overflows, and a strong gate costs the later ones no accuracy.
 
 #include "linear_attention/delta_rule/cpu_inputs.h"
-#include "linear_attention/delta_rule/cpu_lookahead.h"
 
 namespace tegula::TEGULA_ISA {
 
@@ -22,12 +21,12 @@ class Chunk {
 
   Chunk(Scratch& scratch, const Head& head, Inputs inputs = Inputs::overwritten);
 
-  // Finds all that does not depend on the state, and aims the lookahead at the tokens that will be loaded next.
+  // Finds all that does not depend on the state, and queues the tokens that will be loaded next.
   void load(Range tokens, Range next);
   // Finds u and the results.
   void solve(const Tile& state);
   // Then gives the next state, which may take the place of this one.
-  void advance(const Tile& state, const Tile& next) const;
+  void advance(const Tile& state, const Tile& next);
 
   const ChunkInputs& inputs() const { return inputs_; }
   Tile decayed_readers() const { return decayed_readers_.row_range({0, inputs_.readers().rows}); }  // by F(i)
@@ -38,7 +37,9 @@ class Chunk {
   // The outputs, or the errors if the head has no queries.
   Tile results() const { return readings_.row_range({inputs_.count, 2 * inputs_.count}); }
 
-  Lookahead lookahead;
+  // Queues the next tokens' rows of more matrices. One head's lie pages apart, where the hardware does not look ahead.
+  void fetch_next(std::initializer_list<MatrixView> matrices);
+  Prefetcher* ahead() { return &ahead_; }
 
  private:
   template <bool Queries>
@@ -55,6 +56,8 @@ class Chunk {
   float* state_decay_;
   Tile scores_;
   Tile readings_;  // of the state; then u and the results
+  Range next_;
+  Prefetcher ahead_;
 };
 
 // Chunk number `index` of these tokens. It is empty if there is no such chunk.

@@ -22,9 +22,7 @@ ChunkGradients::ChunkGradients(Scratch& scratch, Chunk& chunk, const MatrixView&
       d_readers_(Tile::zeros(scratch, 2 * kChunk, inputs_.stacked.cols)),
       d_decayed_keys_(Tile::zeros(scratch, kChunk, d_readers_.cols)),
       d_gates_(Tile::zeros(scratch, kChunk, d_readers_.cols)),
-      d_state_decay_(Tile::zeros(scratch, 1, d_readers_.cols).data) {
-  chunk.lookahead.add({d_out});
-}
+      d_state_decay_(Tile::zeros(scratch, 1, d_readers_.cols).data) {}
 
 void ChunkGradients::carry_back(Range tokens, const Tile& d_state) {
   find_d_updates(tokens, d_state);
@@ -46,7 +44,8 @@ void ChunkGradients::find_d_updates(Range tokens, const Tile& d_state) {
   } else {
     std::fill(d_out[0], d_out[d_out.rows], 0.0f);
   }
-  tile::mma(updates_, chunk_.decayed_keys(), d_state);
+  chunk_.fetch_next({d_out_});
+  tile::mma(updates_, chunk_.decayed_keys(), d_state, {}, chunk_.ahead());
 
   constexpr Index kWide = 4;
   Index col = 0;
@@ -60,7 +59,6 @@ void ChunkGradients::substitute_columns(Index col) const {
   const Tile scores = chunk_.scores();
   const Tile weights = weights_;
   for (Index token = count - 1; token >= 0; --token) {
-    chunk_.lookahead.step();
     float* update_row = updates_[token] + col;
     const F32 own_score = simd::broadcast(scores[count + token][token]);
     std::array<F32, Vectors> by_keys;
@@ -104,16 +102,17 @@ void ChunkGradients::multiply_by_states(const Tile& d_state, const Tile& state) 
   tile::load(update_columns, updates_.row_range({0, count}).transposed());
 
   tile::mma(d_scores_, weights, update_columns);
-  tile::mma(product_columns_, d_state, update_columns);
+  tile::mma(product_columns_, d_state, update_columns, {}, chunk_.ahead());
   tile::load(d_decayed_keys_, product_columns_.corner(state.rows, count).transposed());
   // This comes first since it reads the state in order, and so brings it in from the outer cache faster.
   for (Index row = 0; row < state.rows; ++row) d_state_decay_[row] = dot_rows(d_state[row], state[row], state.cols);
-  tile::mma(product_columns_, state, weight_columns_.corner(state.cols, 2 * count));
+  tile::mma(product_columns_, state, weight_columns_.corner(state.cols, 2 * count), {}, chunk_.ahead());
   tile::load(d_readers_, product_columns_.corner(state.rows, 2 * count).transposed());
 }
 
 void ChunkGradients::update(const Tile& d_state) const {
-  tile::mma(d_state, chunk_.decayed_readers().transposed(), weights_, tile::Update(chunk_.state_decay()));
+  tile::mma(d_state, chunk_.decayed_readers().transposed(), weights_, tile::Update(chunk_.state_decay()),
+            chunk_.ahead());
 }
 
 // The adjoint of Chunk::weigh_tokens, for one vector of channels. A gate's gradient is the sum over all that is written
@@ -134,7 +133,6 @@ void ChunkGradients::unweigh_channels(Index col) const {
   F32 through_state = simd::load(d_state_decay_ + col) * to_end;
 
   for (Index token = count - 1; token >= 0; --token) {
-    chunk_.lookahead.step();
     const float* d_key_scores = d_scores_[token];
     const float* d_query_scores = d_scores_[count + token];
     const F32 key = keys[token];

@@ -21,7 +21,7 @@ class InputGradients {
 
   // Overwrites `gradients`.
   void store(Range tokens, const ChunkInputs& inputs, ChunkGradients& gradients) const;
-  void add_destinations(Lookahead& lookahead) const { lookahead.add({d_q_, d_k_, d_v_, d_g_, d_gk_, d_beta_}); }
+  void fetch_next(Chunk& chunk) const { chunk.fetch_next({d_q_, d_k_, d_v_, d_g_, d_gk_, d_beta_}); }
 
  private:
   void store_readers(Range tokens, const ChunkInputs& inputs, const Tile& d_readers) const;
