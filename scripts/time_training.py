@@ -19,7 +19,7 @@ from transformers.utils import logging
 import tegula
 from tegula.bench.timing import speedup
 from tegula.cli._machine import describe_machine
-from tegula.transformers.gated_delta import GPU_PACKAGES
+from tegula.transformers.delta_layer import GPU_PACKAGES
 from tegula.transformers.seeded import seeded_prompt, seeded_qwen
 
 FORMS = {"PyTorch": tegula.restore, "Tegula": tegula.accelerate}

@@ -1,6 +1,9 @@
 """Accelerated models train on the kernels, and learn what the plain ones do."""
 
 import copy
+import runpy
+import sys
+from pathlib import Path
 
 import peft
 import pytest
@@ -8,6 +11,7 @@ import torch
 from tiny_models import GATED_DELTA_FAMILIES, assert_near, build, operators_called, pair, prompt, relative_error
 
 import tegula
+from tegula.transformers import seeded
 
 pytestmark = [pytest.mark.filterwarnings("error::tegula.FallbackWarning"), pytest.mark.usefixtures("not_yet_warned")]
 
@@ -142,6 +146,14 @@ def test_torch_func_runs_the_models_own_code():
     with pytest.warns(tegula.FallbackWarning):
         got = torch.func.grad(lambda x: fast(x).sum())(x)
     assert torch.equal(got, torch.func.grad(lambda x: plain(x).sum())(x))
+
+
+def test_the_timing_script_runs(monkeypatch, capsys):
+    monkeypatch.setattr(seeded, "seeded_qwen", lambda dtype: build(dtype=dtype))
+    monkeypatch.setattr(seeded, "seeded_prompt", lambda tokens: prompt(1, tokens))
+    monkeypatch.setattr(sys, "argv", ["time_training.py", "--tokens", "9", "--rounds", "1"])
+    runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "time_training.py"), run_name="__main__")
+    assert "Speed-up" in capsys.readouterr().out
 
 
 class TestLora:
