@@ -23,6 +23,12 @@ def rms_norm(x: Tensor, weight: Tensor | None = None, *, eps: float = 1e-6, weig
 
 
 @native("rms_norm_gated", backward=Backward("rms_norm_gated_backward", ("x", "gate", "weight")))
-def rms_norm_gated(x: Tensor, gate: Tensor, weight: Tensor | None = None, *, eps: float = 1e-6) -> Tensor:
-    """Returns rms_norm(x, weight) * silu(gate), rounded once. gate is shaped like x."""
-    return (_normalised(x, weight, eps, 0.0) * F.silu(gate.float())).to(x.dtype)
+def rms_norm_gated(
+    x: Tensor, gate: Tensor, weight: Tensor | None = None, *, eps: float = 1e-6, activation: str = "silu"
+) -> Tensor:
+    """Returns rms_norm(x, weight) * activation(gate), rounded once. gate is shaped like x.
+
+    activation is "silu" or "sigmoid".
+    """
+    gating = gate.float().sigmoid() if activation == "sigmoid" else F.silu(gate.float())
+    return (_normalised(x, weight, eps, 0.0) * gating).to(x.dtype)

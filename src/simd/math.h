@@ -134,14 +134,18 @@ struct ValueAndSlope {
   F32 slope;
 };
 
+// The slope is the product of sigmoid(x) and sigmoid(-x). The usual s (1 - s) loses every digit where s is nearly 1.
+TEGULA_INLINE ValueAndSlope sigmoid_and_slope(F32 x) {
+  const F32 small = detail::exp_of_negative(-abs(x));
+  const F32 large = 1.0f / (small + 1.0f);
+  return {x < 0.0f ? small * large : large, small * large * large};
+}
+
 // silu and its derivative, whose error is within 5 ulp of 1, from one exponential. Infinities give a slope of NaN, as
 // in PyTorch.
 TEGULA_INLINE ValueAndSlope silu_and_slope(F32 x) {
-  const F32 small = detail::exp_of_negative(-abs(x));
-  const F32 large = 1.0f / (small + 1.0f);
-  const F32 sigmoid = x < 0.0f ? small * large : large;
-  // The product of sigmoid(x) and sigmoid(-x), with no subtraction to cancel.
-  return {x * sigmoid, fma(small * large * large, x, sigmoid)};
+  const auto [value, slope] = sigmoid_and_slope(x);
+  return {x * value, fma(slope, x, value)};
 }
 
 TEGULA_INLINE F32 silu_slope(F32 x) { return silu_and_slope(x).slope; }

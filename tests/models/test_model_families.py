@@ -120,7 +120,10 @@ def test_a_setting_that_changes_a_formula_is_noticed(gate):
     assert_near(fast(x), plain(x))
     report = tegula.acceleration_report(fast)
     assert "" in report.replaced
-    assert ("norm" in report.replaced) == (gate == "silu")
+    assert "norm" in report.replaced
+    caches = [transformers.DynamicCache(config=transformers.Qwen4TextConfig(**HYBRID)) for _ in range(2)]
+    for part in (x, x[:, :1]):
+        assert_near(fast(part, caches[0]), plain(part, caches[1]))
 
 
 def test_an_mlp_with_another_activation_keeps_it():

@@ -63,7 +63,9 @@ def test_a_padded_prompt_runs_on_the_kernels(variant):
     mask[1, :6] = 0
     got, want = (model(prompt(), attention_mask=mask).last_hidden_state[mask.bool()] for model in (fast, plain))
     assert_near(got, want)
-    assert {"chunk_kda", "causal_conv1d_fn", "rms_norm"} <= set(operators_called(lambda: fast(prompt())))
+    assert {"chunk_kda", "causal_conv1d_fn", "rms_norm", "rms_norm_gated"} <= set(
+        operators_called(lambda: fast(prompt()))
+    )
 
 
 @every_variant

@@ -20,14 +20,8 @@ struct GateActivation {
 
   TEGULA_INLINE Slopes slopes(simd::F32 x) const {
     if (bound == 0) return {simd::sigmoid(x) * -rate, (*this)(x)};
-    const simd::F32 by_input = sigmoid_slope(x * rate) * (rate * bound);
+    const simd::F32 by_input = simd::sigmoid_and_slope(x * rate).slope * (rate * bound);
     return {by_input, by_input * x};
-  }
-
-  // The usual s (1 - s) loses every digit where s is nearly 1.
-  static TEGULA_INLINE simd::F32 sigmoid_slope(simd::F32 x) {
-    const simd::F32 smaller = simd::sigmoid(-simd::abs(x));
-    return smaller * (1.0f - smaller);
   }
 };
 

@@ -93,7 +93,7 @@ void InputGradients::store_gates(Range tokens, const ChunkInputs& inputs, const 
 
 void InputGradients::store_beta(Range tokens, const ChunkInputs& inputs, PerToken& d_beta) const {
   if (const float scale = rule_.beta_sigmoid_scale; scale != 0) {
-    const auto through_sigmoid = [scale](F32 d, F32 raw) { return d * GateActivation::sigmoid_slope(raw) * scale; };
+    const auto through_sigmoid = [scale](F32 d, F32 raw) { return d * simd::sigmoid_and_slope(raw).slope * scale; };
     map_row(d_beta.data(), inputs.count, through_sigmoid, d_beta.data(), inputs.raw_beta.data());
   }
   store_if_wanted(d_beta_, tokens, d_beta);

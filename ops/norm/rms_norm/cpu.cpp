@@ -29,7 +29,11 @@ void normalise_rows(const std::array<MatrixView, 3>& matrices, const Scaling sca
       next.prefetch(col);
       Packet result =
           map_packets([scale](F32 y, F32 w) { return y * scale * w; }, x.load(col), load_packet(scaling.weight + col));
-      if constexpr (Gated) result = map_packets([](F32 y, F32 g) { return y * simd::silu(g); }, result, gate.load(col));
+      if constexpr (Gated) {
+        const Packet g = gate.load(col);
+        result = scaling.sigmoid_gate ? map_packets([](F32 y, F32 z) { return y * simd::sigmoid(z); }, result, g)
+                                      : map_packets([](F32 y, F32 z) { return y * simd::silu(z); }, result, g);
+      }
       out.store(col, result);
     }
   }

@@ -1,4 +1,4 @@
-// With r the inverse root mean square, n = r x and u = d_out silu(gate):
+// With r the inverse root mean square, n = r x and u = d_out silu(gate), or likewise with a sigmoid:
 //   d_x = r (u w - n mean(u w n)),   d_gate = d_out silu'(gate) n w,   d_weight = the sum over rows of u n.
 // A first pass over a row finds r and the mean, and a second writes the gradients. Each task sums its own d_weight.
 
@@ -35,7 +35,8 @@ void differentiate_rows(const std::array<MatrixView, 5>& matrices, const Scaling
         const Packet g = gate.load(col);
         Packet sloped;
         TEGULA_UNROLL for (Index index = 0; index < kPacketVectors; ++index) {
-          const auto [value, slope] = simd::silu_and_slope(g[index]);
+          const auto [value, slope] =
+              scaling.sigmoid_gate ? simd::sigmoid_and_slope(g[index]) : simd::silu_and_slope(g[index]);
           sloped[index] = u[index] * slope;
           u[index] *= value;
         }

@@ -16,9 +16,10 @@ struct Scaling {
   const float* weight;  // with its offset, and padded to whole packets
   float count;          // of a row's elements, without any padding
   float eps;
+  bool sigmoid_gate;
 
   Scaling(Scratch& scratch, const RmsNormParams& params)
-      : count(static_cast<float>(params.x.row_length())), eps(params.eps) {
+      : count(static_cast<float>(params.x.row_length())), eps(params.eps), sigmoid_gate(params.sigmoid_gate) {
     const Index length = params.x.row_length();
     const Tile row = Tile::zeros(scratch, 1, round_up(length, kPacketLength));
     if (params.weight) tile::load(row, params.weight.matrix());

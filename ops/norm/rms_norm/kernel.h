@@ -13,6 +13,7 @@ struct RmsNormParams {
   TensorView out;     // like x
   float eps = 1e-6f;
   float weight_offset = 0;
+  bool sigmoid_gate = false;  // in place of silu
 };
 
 // Each gradient is optional, and shaped like its argument.

@@ -14,13 +14,25 @@ from tegula.transformers.kda import Kda
 from tegula.transformers.linear import Linear, TransposedLinear
 from tegula.transformers.lora import Lora
 from tegula.transformers.mlp import GatedMlp
-from tegula.transformers.norms import GatedNorm, ScaledNorm, TorchNorm, ZeroCentredNorm
+from tegula.transformers.norms import GatedNorm, ScaledNorm, SigmoidGatedNorm, TorchNorm, ZeroCentredNorm
 from tegula.transformers.replacement import STATE, Replacement, dispatch, has_instance_forward, is_dispatch
 
 Model = TypeVar("Model", bound=nn.Module)
 
 # A module gets the first kind that covers it and passes its trial.
-KINDS = (Linear, TransposedLinear, Lora, ScaledNorm, ZeroCentredNorm, GatedNorm, TorchNorm, GatedMlp, GatedDelta, Kda)
+KINDS = (
+    Linear,
+    TransposedLinear,
+    Lora,
+    ScaledNorm,
+    ZeroCentredNorm,
+    GatedNorm,
+    SigmoidGatedNorm,
+    TorchNorm,
+    GatedMlp,
+    GatedDelta,
+    Kda,
+)
 
 TESTED_RELEASES = "5.2 to 5.27"
 FOREIGN_FORWARD = "other code has replaced its forward"

@@ -56,6 +56,7 @@ class ZeroCentredNorm(Norm):
 
 class GatedNorm(Norm):
     operators = "rms_norm_gated"
+    activation = "silu"
 
     @staticmethod
     def covers(module: nn.Module) -> bool:
@@ -64,7 +65,14 @@ class GatedNorm(Norm):
     def run(self, module: Any, x: Tensor, /, gate: Tensor) -> Tensor | None:
         if not fits(gate) or gate.shape != x.shape:
             return None
-        return tegula.rms_norm_gated(x, gate, module._parameters["weight"], eps=getattr(module, self.eps_name))
+        weight, eps = module._parameters["weight"], getattr(module, self.eps_name)
+        return tegula.rms_norm_gated(x, gate, weight, eps=eps, activation=self.activation)
+
+
+class SigmoidGatedNorm(GatedNorm):
+    """That of KDA layers."""
+
+    activation = "sigmoid"
 
 
 class TorchNorm(Norm):

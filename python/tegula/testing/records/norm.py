@@ -17,8 +17,10 @@ def rms_norm(x: Tensor, weight: Tensor | None = None, eps: float = 1e-6, weight_
     return normed if weight is None else normed * (weight_offset + weight)
 
 
-def rms_norm_gated(x: Tensor, gate: Tensor, weight: Tensor | None = None, eps: float = 1e-6) -> Tensor:
-    return rms_norm(x, weight, eps) * gate * gate.sigmoid()
+def rms_norm_gated(
+    x: Tensor, gate: Tensor, weight: Tensor | None = None, eps: float = 1e-6, activation: str = "silu"
+) -> Tensor:
+    return rms_norm(x, weight, eps) * (gate if activation == "silu" else 1) * gate.sigmoid()
 
 
 def shared_samples(draw: Draw) -> Iterator[Arguments]:
@@ -43,6 +45,13 @@ def gated_samples(draw: Draw) -> Iterator[Arguments]:
     for sample in shared_samples(draw):
         yield sample | dict(gate=draw.normal(*sample["x"].shape, scale=3.0))
     yield dict(x=draw.normal(5, 70), gate=draw.normal(5, 70, scale=100.0))
+    for shape in [(5, 70), (3, 128)]:
+        yield dict(
+            x=draw.normal(*shape),
+            gate=draw.normal(*shape, scale=5.0),
+            weight=draw.normal(shape[1]),
+            activation="sigmoid",
+        )
 
 
 def shared_invalid(draw: Draw, **more: Tensor) -> Iterator[Invalid]:
@@ -62,6 +71,7 @@ def invalid(draw: Draw) -> Iterator[Invalid]:
 def gated_invalid(draw: Draw) -> Iterator[Invalid]:
     yield from shared_invalid(draw, gate=draw.normal(3, 8))
     yield from spoil(dict(x=draw.normal(3, 8)), gate=[draw.normal(3, 7), draw.normal(8), draw.normal(1, 8), None])
+    yield from spoil(dict(x=draw.normal(3, 8), gate=draw.normal(3, 8)), activation=["relu", 1])
 
 
 def benchmarks() -> Iterator[Benchmark]:
@@ -125,7 +135,7 @@ RMS_NORM = Record(
 )
 RMS_NORM_GATED = Record(
     "rms_norm_gated",
-    "RMS norm times silu(gate)",
+    "RMS norm times silu(gate) or sigmoid(gate)",
     rms_norm_gated,
     gated_samples,
     gated_invalid,
