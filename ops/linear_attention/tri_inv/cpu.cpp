@@ -11,8 +11,6 @@ namespace {
 
 // Up to this size, one thread inverts a matrix about as soon as several could, and in its own cache.
 constexpr Index kSmall = 128;
-// A strip this wide uses each element of M often enough to hide the time of reading it.
-constexpr Index kStrip = 64;
 
 // All chunks of all heads. Heads vary fastest, as they do in memory.
 class Matrices {
@@ -25,7 +23,7 @@ class Matrices {
   Index count() const { return params_.m.sizes[3] == 0 ? 0 : chunks_.count() * params_.m.sizes[1]; }
   Index largest() const { return chunks_.longest(); }
 
-  // Calls function(out, m, next m) for each. Past the end of a chunk's heads, there is no next one.
+  // Calls function(out, m, lookahead to the next head) for each.
   template <class Function>
   void visit(Range indices, Function function) const {
     const Index heads = params_.m.sizes[1];
@@ -36,8 +34,12 @@ class Matrices {
       };
       const Range some = overlap({0, heads}, {indices.begin - chunk * heads, indices.end - chunk * heads});
       for (Index head = some.begin; head < some.end; ++head) {
+        // The hardware foresees a stream of single blocks by itself.
+        const bool looks_ahead = head + 1 < heads && span.tokens.size() > kBlock;
         function(square(params_.out, head), square(params_.m, head),
-                 head + 1 < some.end ? square(params_.m, head + 1) : MatrixView{});
+                 looks_ahead ? Lookahead(square(params_.out, head + 1), square(params_.m, head + 1),
+                                         params_.part == MatrixPart::upper)
+                             : Lookahead());
       }
     }
   }
@@ -62,7 +64,7 @@ void sweep_whole_matrices(const Matrices& matrices, bool upper) {
   parallel_ranges(matrices.count(), matrices_worth_a_task(n), [&](Range some) {
     Scratch scratch;
     const Sweep sweep(scratch, n, n, upper);
-    matrices.visit(some, [&](const MatrixView& out, const MatrixView& m, const MatrixView& next) {
+    matrices.visit(some, [&](const MatrixView& out, const MatrixView& m, const Lookahead& next) {
       sweep.invert(out, m, {0, m.cols}, next);
       matrices.pad(out);
     });
@@ -94,8 +96,8 @@ void share_out(Index count, Index n, FunctionRef<void(Range)> work) {
 
 void multiply_out(const Matrices& matrices, const TriInvParams& params) {
   share_out(matrices.count(), matrices.largest(), [&](Range some) {
-    matrices.visit(some, [&](const MatrixView& out, const MatrixView& m, const auto&) {
-      invert_by_products(out, m, params);
+    matrices.visit(some, [&](const MatrixView& out, const MatrixView& m, const Lookahead& next) {
+      invert_by_products(out, m, params, next);
       matrices.pad(out);
     });
   });
@@ -116,7 +118,8 @@ void tri_inv(const TriInvParams& params) {
       sweep_side_by_side(params.out.select(0, 0), params.m.select(0, 0), some, upper);
     });
   }
-  (matrices.largest() <= kSmall ? sweep_whole_matrices : sweep_strips)(matrices, upper);
+  const Index largest_whole = matrices.count() >= Index{4} * thread_count() ? 2 * kSmall : kSmall;
+  (matrices.largest() <= largest_whole ? sweep_whole_matrices : sweep_strips)(matrices, upper);
 }
 
 void tri_inv_backward(const TriInvBackwardParams& params) {

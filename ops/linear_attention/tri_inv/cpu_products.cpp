@@ -1,5 +1,4 @@
-// The inverses that are made of matrix products, as suits a processor with a matrix unit. They work on N = -M, whose
-// inverse is X = (I - N)^-1, and every matrix that they form has the same triangle as N.
+// The inverses that are made of matrix products, as suits a processor with a matrix unit, and the gradient.
 
 #include <algorithm>
 #include <utility>
@@ -25,19 +24,18 @@ MatrixPart occupied_part(const Tile& matrix) {
   return lower ? MatrixPart::lower : (upper ? MatrixPart::upper : MatrixPart::whole);
 }
 
+// From this size on, work on one matrix is worth sharing among threads.
+constexpr Index kLarge = 192;
+// Products with more terms than this copy their strip of b, whose rows lie on as many pages as there are terms.
+constexpr Index kTermsWorthCopying = 384;
+
 // A square tile, with the part of it that matters: the diagonal, and one triangle or both.
 struct Square : Tile {
   MatrixPart part;
 
-  // An odd number of cache lines to a row spreads a column over all sets of the cache.
+  // Uninitialised. An odd number of cache lines to a row spreads a column over all sets of the cache.
   Square(Scratch& scratch, Index n, MatrixPart part)
-      : Tile(zeros(scratch, n, (ceil_div(n, kPadding) | 1) * kPadding).corner(n, n)), part(part) {}
-
-  Square as(MatrixPart other) const {
-    Square same = *this;
-    same.part = other;
-    return same;
-  }
+      : Tile(uninitialised(scratch, n, (ceil_div(n, kPadding) | 1) * kPadding).corner(n, n)), part(part) {}
 
   Tile block(Range height, Range width) const { return row_range(height).col_range(width); }
   Range columns_of(Range some) const {
@@ -47,20 +45,47 @@ struct Square : Tile {
     return {part == MatrixPart::lower ? some.begin : 0, part == MatrixPart::upper ? some.end : rows};
   }
 
+  // Calls function(rows) for each row of blocks.
+  template <class Function>
+  void for_each_band(Function function) const {
+    const auto on_band = [&](Index band) { function(piece({0, rows}, band * kBlock, kBlock)); };
+    if (rows >= kLarge) return parallel_for(ceil_div(rows, kBlock), on_band);
+    for (Index band = 0; band * kBlock < rows; ++band) on_band(band);
+  }
+
+  // Reads only the blocks that touch the part.
+  void load(const MatrixView& source) const {
+    for_each_band([&](Range band) {
+      tile::load(block(band, columns_of(band)), source.row_range(band).col_range(columns_of(band)));
+    });
+  }
+  void store(const MatrixView& destination) const {
+    for_each_band([&](Range band) { tile::store(destination.row_range(band), row_range(band)); });
+  }
+  void clear() const {
+    for_each_band([&](Range band) { std::fill_n((*this)[band.begin], band.size() * stride, 0.0f); });
+  }
+
   // Multiplies the triangle by a factor, and zeroes the rest, which may hold NaN.
   void keep_triangle(float factor, bool with_diagonal) const {
-    const F32 lanes = lane_numbers();
-    for (Index row = 0; row < rows; ++row) {
-      const Range kept = with_diagonal ? columns_of({row, row + 1}) : columns_of({row + 1, row});
-      const auto begin = static_cast<float>(kept.begin);
-      const auto end = static_cast<float>(kept.end);
+    for_each_band([&, lanes = lane_numbers()](Range band) {
+      const Range touched = columns_of(band);
       for (Index col = 0; col < cols; col += simd::kLanes) {
-        const F32 places = lanes + static_cast<float>(col);
-        // Adding zero leaves no negative zeros.
-        const F32 values = simd::fma(simd::load((*this)[row] + col), simd::broadcast(factor), F32{});
-        simd::store((*this)[row] + col, places >= begin ? (places < end ? values : F32{}) : F32{});
+        const Tile column = block(band, {col, col + simd::kLanes});
+        if (col < touched.begin || col >= touched.end) {
+          clear_tile(column);
+          continue;
+        }
+        // How far inside the triangle each element lies.
+        const float step = part == MatrixPart::lower ? 1 : (part == MatrixPart::upper ? -1 : 0);
+        F32 depth = (static_cast<float>(band.begin - col) - lanes) * step + (with_diagonal || step == 0 ? 1.0f : 0.0f);
+        for (Index row = 0; row < column.rows; ++row, depth += step) {
+          // Adding zero leaves no negative zeros.
+          const F32 values = simd::fma(simd::load(column[row]), simd::broadcast(factor), F32{});
+          simd::store(column[row], depth > 0 ? values : F32{});
+        }
       }
-    }
+    });
   }
 
   void add_to_diagonal(float value) const {
@@ -70,31 +95,44 @@ struct Square : Tile {
   // this = function(this, other)
   template <class Function>
   void update(const Square& other, Function function) const {
-    for (Index row = 0; row < rows; ++row) {
-      const Range some = columns_of(piece({0, rows}, row / kBlock * kBlock, kBlock));
-      float* values = (*this)[row] + some.begin;
-      map_row(values, some.size(), function, values, other[row] + some.begin);
-    }
+    for_each_band([&](Range band) {
+      const Tile to = block(band, columns_of(band));
+      const Tile from = other.block(band, columns_of(band));
+      for (Index row = 0; row < to.rows; ++row) map_row(to[row], to.cols, function, to[row], from[row]);
+    });
   }
 };
 
 // c[rows, cols] = a[rows, depth] b[depth, cols], leaving out the blocks that lie outside any matrix's part.
+// Near the diagonal it reads some of those of b too, which must be zero if `a` reaches them.
 void multiply(const Square& c, const Square& a, const Square& b, Range rows, Range cols, Range depth) {
-  const Index groups = ceil_div(cols.size(), kGroup);
-  const auto multiply_group = [&](Index index) {
-    const Index longest_first = b.part == MatrixPart::upper ? groups - 1 - index : index;
-    const Range group = piece(cols, cols.begin + longest_first * kGroup, kGroup);
-    const Range reached = overlap(rows, c.rows_of(group));
+  const bool copies = depth.size() > kTermsWorthCopying;
+  const Index strip_width = copies ? kStrip : kGroup;
+  const Index strips = ceil_div(cols.size(), strip_width);
+  const auto multiply_strip = [&](Index index, const Tile& copy) {
+    const Index longest_first = b.part == MatrixPart::upper ? strips - 1 - index : index;
+    const Range strip = piece(cols, cols.begin + longest_first * strip_width, strip_width);
+    const Range all_terms = overlap(depth, b.rows_of(strip));
+    if (copies) tile::load(copy, b.block(all_terms, strip));
+    const Tile factor = copies ? copy : b.block(all_terms, strip);
+
+    const Range reached = overlap(rows, c.rows_of(strip));
     for (Index row = reached.begin; row < reached.end; row += kBlock) {
       const Range height = piece(reached, row, kBlock);
-      const Range width = overlap(group, c.columns_of(height));
-      const Range terms = overlap(depth, overlap(a.columns_of(height), b.rows_of(width)));
-      tile::mma(c.block(height, width), a.block(height, terms), b.block(terms, width));
+      const Range width = overlap(strip, c.columns_of(height));
+      const Range terms = overlap(all_terms, overlap(a.columns_of(height), b.rows_of(width)));
+      tile::mma(c.block(height, width), a.block(height, terms),
+                factor.row_range(within(all_terms, terms)).col_range(within(strip, width)));
     }
   };
-  constexpr Index kDepthWorthThreads = 128;
-  if (depth.size() >= kDepthWorthThreads) return parallel_for(groups, multiply_group);
-  for (Index index = 0; index < groups; ++index) multiply_group(index);
+  if (2 * depth.size() < kLarge) {
+    for (Index index = 0; index < strips; ++index) multiply_strip(index, {});
+    return;
+  }
+  parallel_for(strips, [&](Index index) {
+    Scratch scratch;
+    multiply_strip(index, Tile::uninitialised(scratch, copies ? depth.size() : 0, strip_width));
+  });
 }
 
 void multiply(const Square& c, const Square& a, const Square& b) {
@@ -102,82 +140,82 @@ void multiply(const Square& c, const Square& a, const Square& b) {
   multiply(c, a, b, all, all, all);
 }
 
+// Each method leaves the inverse in x_, which has the same triangle as M.
 class Inversion {
  public:
-  Inversion(const MatrixView& m, MatrixPart part)
-      : negated_(load_negated(m, part)), x_(another_square()), spare_(another_square()) {}
+  Inversion(const MatrixView& m, MatrixPart part, const Lookahead& next = {})
+      : m_(scratch_, m.rows, part), x_(scratch_, m.rows, part), spare_(scratch_, m.rows, part), next_(next) {
+    m_.load(m);
+    if (part == MatrixPart::whole) m_.part = x_.part = spare_.part = occupied_part(m_);
+    x_.clear();
+  }
 
-  // Inverts both halves of a diagonal block, and then merges them: in a lower triangle, X21 = X22 N21 X11.
-  void recurse(Range block) const {
-    const bool upper = x_.part == MatrixPart::upper;
-    if (block.size() <= kBlock) {
-      // Substitution takes M itself.
-      const Tile m = spare_.block(block, block);
-      for (Index row = 0; row < m.rows; ++row) scale_row(m[row], m.cols, negated_.block(block, block)[row], -1);
-      return invert_block(x_.block(block, block), m, upper);
-    }
+  const Square& inverse() const { return x_; }
+
+  // Inverts both halves of a diagonal block, and then merges them: in a lower triangle, X21 = -X22 M21 X11.
+  void recurse(Range block) {
+    const bool upper = m_.part == MatrixPart::upper;
+    next_.fetch(kBlock / 2 + 1);
+    if (block.size() <= kBlock) return invert_block(x_.block(block, block), m_.block(block, block), upper);
+
     Range cols{block.begin, block.begin + round_up(ceil_div(block.size(), 2), kBlock)};
     Range rows{cols.end, block.end};
     if (upper) std::swap(rows, cols);
     recurse(cols);
     recurse(rows);
-    multiply(spare_, negated_, x_, rows, cols, cols);
+    multiply(spare_, m_, x_, rows, cols, cols);
+    const Tile halfway = spare_.block(rows, cols);
+    for (Index row = 0; row < halfway.rows; ++row) scale_row(halfway[row], halfway.cols, halfway[row], -1);
     multiply(x_, x_, spare_, rows, cols, rows);
   }
 
-  // X <- X + X (I - (I - N) X). Each step squares the residual in brackets.
+  // X <- X + X (I - X - M X). Each step squares the residual in brackets.
   void iterate(Index steps, float scale) {
-    const Square residual = another_square();
+    const Square residual = zeros();
+    m_.keep_triangle(-1, false);
     x_.add_to_diagonal(1 / scale);
     for (Index step = 0; step < steps; ++step) {
-      multiply(residual, negated_, x_);
+      multiply(residual, m_, x_);
       residual.update(x_, [](F32 product, F32 x) { return product - x; });
       residual.add_to_diagonal(1);
       extend(residual);
     }
+    tidy();
   }
 
-  // X = (I + N) (I + N^2) (I + N^4) ..., until that sums all powers below n.
+  // X = (I - M) (I + M^2) (I + M^4) ..., until that sums all powers of -M below n.
   void sum_series() {
-    tile::load(x_, negated_);
+    m_.keep_triangle(-1, false);
+    x_.load(m_);
     x_.add_to_diagonal(1);
-    Square power = negated_;
-    Square next = another_square();
+    Square power = m_;
+    Square next = zeros();
     for (Index exponent = 2; exponent < x_.rows; exponent *= 2) {
       multiply(next, power, power);
       std::swap(power, next);
       extend(power);
     }
-  }
-
-  void store(const MatrixView& out) const {
-    // An overflow turns the zeros next to the diagonal into NaN.
-    x_.keep_triangle(1, true);
-    tile::store(out, x_);
+    tidy();
   }
 
   // Transposed, the gradient is -X d_out' X. Only its other triangle is wanted, for which that of d_out' X is enough.
-  void store_gradient(const MatrixView& d_m, const MatrixView& d_out) const {
-    const MatrixPart other = x_.part == MatrixPart::upper ? MatrixPart::lower : MatrixPart::upper;
-    const Square transposed = negated_.as(other);
-    tile::load(transposed, d_out.transposed());
+  void store_gradient(const MatrixView& d_m, const MatrixView& d_out) {
+    Square transposed = m_;
+    transposed.part = spare_.part = x_.part == MatrixPart::upper ? MatrixPart::lower : MatrixPart::upper;
+    transposed.load(d_out.transposed());
     transposed.keep_triangle(1, false);
-    multiply(spare_.as(other), transposed, x_);
-    multiply(transposed, x_, spare_.as(other));
+    multiply(spare_, transposed, x_);
+    multiply(transposed, x_, spare_);
     transposed.keep_triangle(-1, false);
-    tile::store(d_m.transposed(), transposed);
+    transposed.store(d_m.transposed());
   }
 
  private:
-  Square load_negated(const MatrixView& m, MatrixPart part) {
-    Square square(scratch_, m.rows, part);
-    tile::load(square, m);
-    if (part == MatrixPart::whole) square.part = occupied_part(square);
-    square.keep_triangle(-1, false);
+  Square zeros() {
+    const Square square(scratch_, m_.rows, m_.part);
+    square.clear();
     return square;
   }
-
-  Square another_square() { return {scratch_, negated_.rows, negated_.part}; }
 
   // X <- X (I + factor)
   void extend(const Square& factor) const {
@@ -185,26 +223,30 @@ class Inversion {
     x_.update(spare_, [](F32 x, F32 product) { return x + product; });
   }
 
+  // An overflow turns the zeros next to the diagonal into NaN.
+  void tidy() const { x_.keep_triangle(1, true); }
+
   Scratch scratch_;
-  Square negated_;
+  Square m_;
   Square x_;
   Square spare_;
+  Lookahead next_;
 };
 
 }  // namespace
 
-void invert_by_products(const MatrixView& out, const MatrixView& m, const TriInvParams& params) {
-  Inversion inversion(m, params.part);
+void invert_by_products(const MatrixView& out, const MatrixView& m, const TriInvParams& params, const Lookahead& next) {
+  Inversion inversion(m, params.part, next);
   switch (params.method) {
     case InverseMethod::newton_schulz: inversion.iterate(params.steps, params.scale); break;
     case InverseMethod::neumann: inversion.sum_series(); break;
     default: inversion.recurse({0, m.rows});
   }
-  inversion.store(out);
+  inversion.inverse().store(out);
 }
 
 void find_gradient(const MatrixView& d_m, const MatrixView& m, const MatrixView& d_out, bool upper) {
-  const Inversion inversion(m, upper ? MatrixPart::upper : MatrixPart::lower);
+  Inversion inversion(m, upper ? MatrixPart::upper : MatrixPart::lower);
   inversion.recurse({0, m.rows});
   inversion.store_gradient(d_m, d_out);
 }

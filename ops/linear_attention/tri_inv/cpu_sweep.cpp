@@ -6,7 +6,6 @@
 #include <array>
 
 #include "linear_attention/tri_inv/cpu_methods.h"
-#include "tile/rows.h"
 
 namespace tegula::TEGULA_ISA {
 namespace {
@@ -40,12 +39,6 @@ void sweep_vector(float* x, Index x_stride, const float* m, Index m_stride, Inde
   }
 }
 
-void clear(const Tile& tile) {
-  for (Index col = 0; col < tile.cols; col += kLanes) {
-    for (Index row = 0; row < tile.rows; ++row) simd::store(tile[row] + col, F32{});
-  }
-}
-
 // The rows of [count, n, n] matrices, laid end to end if their strides allow it: function(first element, elements).
 template <class Function>
 void for_each_run(const TensorView& tensor, Range matrices, Function function) {
@@ -67,9 +60,9 @@ void invert_block(const Tile& x, const MatrixView& m, bool upper) {
     if (upper) {
       const Index end = std::min(m.rows, col + kLanes);
       sweep_vector<-1, true>(columns.data, x.stride, weights, m.row_stride, end);
-      clear(columns.row_range({end, m.rows}));
+      clear_tile(columns.row_range({end, m.rows}));
     } else {
-      clear(columns.row_range({0, col}));
+      clear_tile(columns.row_range({0, col}));
       sweep_vector<1, true>(columns[col], x.stride, weights + col * (m.row_stride + 1), m.row_stride, m.rows - col);
     }
   }
@@ -77,10 +70,12 @@ void invert_block(const Tile& x, const MatrixView& m, bool upper) {
 
 Sweep::Sweep(Scratch& scratch, Index n, Index width, bool upper)
     : upper_(upper),
+      // A step is the sweep of one vector through one block.
+      rows_fetched_per_step_(ceil_div(Index{2} * kLanes, ceil_div(n, kBlock) + 1)),
       strip_(Tile::uninitialised(scratch, n, width)),
       converted_(Tile::uninitialised(scratch, kBlock, n + Tile::kPadding)) {}
 
-void Sweep::invert(const MatrixView& out, const MatrixView& m, Range cols, const MatrixView& next) const {
+void Sweep::invert(const MatrixView& out, const MatrixView& m, Range cols, Lookahead next) const {
   const Index n = m.rows;
   const bool out_is_a_tile =
       out.dtype == DType::f32 && out.col_stride == 1 && out.row_stride == cols.size() && n % kLanes == 0;
@@ -88,25 +83,19 @@ void Sweep::invert(const MatrixView& out, const MatrixView& m, Range cols, const
   const Index blocks = ceil_div(n, kBlock);
   for (Index turn = 0; turn < blocks; ++turn) {
     const Range rows = piece({0, n}, (upper_ ? blocks - 1 - turn : turn) * kBlock, kBlock);
-    if (rows.end <= next.rows) {
-      const MatrixView wanted = next.col_range(upper_ ? Range{rows.begin, next.cols} : Range{0, rows.end});
-      for (Index row = rows.begin; row < rows.end; ++row) prefetch_row(wanted, row);
-    }
-    solve_rows(x, m, rows, cols);
+    solve_rows(x, m, rows, cols, next);
     if (!out_is_a_tile) tile::store(out.row_range(rows).col_range(cols), x.row_range(rows));
   }
 }
 
 // x holds the columns `cols` of the inverse.
-void Sweep::solve_rows(const Tile& x, const MatrixView& m, Range rows, Range cols) const {
-  const auto block_of_x = [&](Range height, Range width) {
-    return x.row_range(height).col_range({width.begin - cols.begin, width.end - cols.begin});
-  };
+void Sweep::solve_rows(const Tile& x, const MatrixView& m, Range rows, Range cols, Lookahead& next) const {
+  const auto block_of_x = [&](Range height, Range width) { return x.row_range(height).col_range(within(cols, width)); };
   const Range left = overlap(cols, {0, rows.begin});
   const Range right = overlap(cols, {rows.end, m.cols});
   const Range dense = upper_ ? right : left;
   const Range zero = upper_ ? left : right;
-  if (zero.size() > 0) clear(block_of_x(rows, zero));
+  if (zero.size() > 0) clear_tile(block_of_x(rows, zero));
   if (zero.size() == cols.size()) return;
 
   MatrixView weights = m.row_range(rows);
@@ -116,6 +105,7 @@ void Sweep::solve_rows(const Tile& x, const MatrixView& m, Range rows, Range col
     weights = converted_.corner(rows.size(), m.cols);
   }
   const MatrixView triangle = weights.col_range(rows);
+  next.fetch(rows_fetched_per_step_ * (kBlock / kLanes));
   if (overlap(rows, cols).size() > 0) invert_block(block_of_x(rows, rows), triangle, upper_);
 
   const auto sweep = upper_ ? sweep_vector<-1, false> : sweep_vector<1, false>;
@@ -125,6 +115,7 @@ void Sweep::solve_rows(const Tile& x, const MatrixView& m, Range rows, Range col
     const Tile sums = block_of_x(rows, group);
     tile::mma(sums, weights.col_range(known), block_of_x(known, group));
     for (Index lane = 0; lane < sums.cols; lane += kLanes) {
+      next.fetch(rows_fetched_per_step_);
       sweep(sums.data + lane, sums.stride, static_cast<const float*>(triangle.data), triangle.row_stride, sums.rows);
     }
   }

@@ -58,10 +58,11 @@ void batched_product(const BatchedProductParams& params) {
   const Index n = params.out.sizes[2];
   const Index k = params.a.sizes[2];
   if (m == 0 || n == 0) return;
-  const bool is_small = std::max({m, n, k}) <= kMostSide;
+  const Index products = (m + 4) * round_up(n, simd::kLanes) * (k + 4);
+  const bool idles_threads = count < thread_count() && products > 8 * kProductsWorthATask;
+  const bool is_small = std::max({m, n, k}) <= kMostSide && !idles_threads;
   // Outside a task, GEMM shares each product among the threads.
   if (!is_small && count < Index{4} * thread_count()) return multiply_large(params, {0, count});
-  const Index products = (m + 4) * round_up(n, simd::kLanes) * (k + 4);
   parallel_ranges(count, kProductsWorthATask / products,
                   [&](Range some) { (is_small ? multiply_small : multiply_large)(params, some); });
 }
