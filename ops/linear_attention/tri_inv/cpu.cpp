@@ -11,6 +11,9 @@ namespace {
 
 // Up to this size, one thread inverts a matrix about as soon as several could, and in its own cache.
 constexpr Index kSmall = 128;
+// Up to this size, transposing matrices into lanes costs less than the short rows of each would. Masks make those
+// cheap.
+constexpr Index kTiny = simd::kLanes == kBlock ? kBlock / 2 : kBlock - 1;
 
 // All chunks of all heads. Heads vary fastest, as they do in memory.
 class Matrices {
@@ -113,7 +116,7 @@ void tri_inv(const TriInvParams& params) {
   const bool upper = params.part == MatrixPart::upper;
   const Index n = params.m.sizes[3];
   const bool is_plain_batch = !params.cu_seqlens && params.m.sizes[0] == 1 && params.m.sizes[2] == n;
-  if (is_plain_batch && n < kBlock && matrices.count() >= simd::kLanes) {
+  if (is_plain_batch && n <= kTiny && matrices.count() >= simd::kLanes) {
     return parallel_ranges(matrices.count(), matrices_worth_a_task(n), [&](Range some) {
       sweep_side_by_side(params.out.select(0, 0), params.m.select(0, 0), some, upper);
     });

@@ -5,7 +5,7 @@
 
 namespace tegula {
 
-// out[i] = x[0] + ... + x[i]. The error does not grow with the length, and the bits do not depend on the thread count.
+// out[i] = x[0] + ... + x[i]. Long sums are as accurate as short ones, and the same on any number of threads.
 struct PrefixSumParams {
   TensorView x;    // [n]
   TensorView out;  // [n]
