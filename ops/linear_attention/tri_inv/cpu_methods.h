@@ -45,7 +45,8 @@ TEGULA_INLINE simd::F32 lane_numbers() {
 void invert_block(const Tile& x, const MatrixView& m, bool upper);
 
 // Asks the memory system for the matrix that comes next, and for the place of its inverse. That goes a few rows at a
-// time, between steps of arithmetic, since a long burst of requests would stall.
+// time, between steps of arithmetic, since a long burst of requests would stall. Unlike a Prefetcher, it leaves out
+// the other triangle and takes each row with its result, which is measurably faster on small matrices.
 class Lookahead {
  public:
   Lookahead() = default;
