@@ -92,13 +92,12 @@ struct Square : Tile {
     for (Index row = 0; row < rows; ++row) (*this)[row][row] += value;
   }
 
-  // this = function(this, other)
-  template <class Function>
-  void update(const Square& other, Function function) const {
+  void add(const Square& other, float factor) const {
+    const auto sum = [factor](F32 own, F32 term) { return simd::fma(term, simd::broadcast(factor), own); };
     for_each_band([&](Range band) {
       const Tile to = block(band, columns_of(band));
       const Tile from = other.block(band, columns_of(band));
-      for (Index row = 0; row < to.rows; ++row) map_row(to[row], to.cols, function, to[row], from[row]);
+      for (Index row = 0; row < to.rows; ++row) map_row(to[row], to.cols, sum, to[row], from[row]);
     });
   }
 };
@@ -176,7 +175,7 @@ class Inversion {
     x_.add_to_diagonal(1 / scale);
     for (Index step = 0; step < steps; ++step) {
       multiply(residual, m_, x_);
-      residual.update(x_, [](F32 product, F32 x) { return product - x; });
+      residual.add(x_, -1);
       residual.add_to_diagonal(1);
       extend(residual);
     }
@@ -220,7 +219,7 @@ class Inversion {
   // X <- X (I + factor)
   void extend(const Square& factor) const {
     multiply(spare_, x_, factor);
-    x_.update(spare_, [](F32 x, F32 product) { return x + product; });
+    x_.add(spare_, 1);
   }
 
   // An overflow turns the zeros next to the diagonal into NaN.

@@ -25,10 +25,10 @@ void sweep_vector(float* x, Index x_stride, const float* m, Index m_stride, Inde
     m += (height - 1) * (m_stride + 1);
   }
   std::array<F32, kBlock> known;
-  TEGULA_UNROLL for (int row = 0; row < kBlock; ++row) {
+  TEGULA_UNROLL for (Index row = 0; row < kBlock; ++row) {
     if (row == height) break;
     F32 value = OnDiagonal ? F32{} : F32{} - simd::load(x + Step * row * x_stride);
-    TEGULA_UNROLL for (int pivot = 0; pivot < row; ++pivot) {
+    TEGULA_UNROLL for (Index pivot = 0; pivot < row; ++pivot) {
       value = simd::fma(simd::broadcast(m[Step * (row * m_stride + pivot)]), -known[pivot], value);
     }
     if (OnDiagonal && row < kLanes) {
