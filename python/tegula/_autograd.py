@@ -30,6 +30,8 @@ class Backward:
     """Whether a call is beyond it, and so runs as plain PyTorch."""
     copied: tuple[str, ...] = ()
     """Arguments that callers may overwrite before the backward pass, as caches do to states."""
+    copied_if_half: tuple[str, ...] = ()
+    """Likewise, in the types where PyTorch's own form allows that because it keeps an fp32 copy."""
     unread: Callable[[Arguments, Collection[str]], Collection[str]] = lambda _arguments, _needed: ()
     """The arguments of which these gradients need only the shape and type. Their memory is not kept."""
     added: str | None = None
@@ -75,7 +77,8 @@ class Derivative:
 
     def record(self, forward: Callable[..., Any], backward: Callable[..., Any], arguments: Arguments) -> Any:
         """Runs `forward`, and leaves `backward` in the graph."""
-        for name in self.backward.copied:
+        halves = [name for name in self.backward.copied_if_half if arguments[name].element_size() == 2]
+        for name in (*self.backward.copied, *halves):
             if arguments[name] is not None:
                 arguments[name] = arguments[name].clone()
         return NativeGradients.apply((self, forward, backward), *arguments.values())

@@ -13,7 +13,7 @@ def _normalised(x: Tensor, weight: Tensor | None, eps: float, weight_offset: flo
     return x if weight is None else x * (weight.float() + weight_offset)
 
 
-@native("rms_norm", backward=Backward("rms_norm_backward", ("x", "weight")))
+@native("rms_norm", backward=Backward("rms_norm_backward", ("x", "weight"), copied_if_half=("x",)))
 def rms_norm(x: Tensor, weight: Tensor | None = None, *, eps: float = 1e-6, weight_offset: float = 0.0) -> Tensor:
     """Returns x / sqrt(mean(x^2) + eps) * (weight_offset + weight), for x [..., D] and weight [D].
 

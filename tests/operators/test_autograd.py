@@ -202,3 +202,12 @@ def test_other_devices_and_subclasses_get_pytorchs_gradients(convert):
         tegula.swiglu(x).sum().backward()
     assert not native.calls
     assert x.grad.shape == x.shape
+
+
+def test_a_half_precision_residual_may_grow_in_place_after_its_norm():
+    def gradient(add):
+        x = Draw("bf16").normal(3, 40).requires_grad_()
+        residual = x * 1
+        return torch.autograd.grad(add(residual, tegula.rms_norm(residual)).square().sum(), x)[0]
+
+    assert torch.equal(gradient(torch.Tensor.add_), gradient(torch.add))
