@@ -19,6 +19,13 @@ Tile load_state(Scratch& scratch, const Head& head, const MatrixView& source) {
   return state;
 }
 
+void clear(const TensorView& tensor) {
+  if (!tensor || tensor.row_length() == 0) return;
+  Scratch scratch;
+  const Tile zeros = Tile::zeros(scratch, 1, tensor.row_length());
+  for (Index row = 0; row < tensor.row_count(); ++row) tile::store(tensor.row_run({row, row + 1}), zeros);
+}
+
 // Runs the phases that schedule.h describes.
 class Launch {
  public:
@@ -159,10 +166,15 @@ class Launch {
 }  // namespace
 
 void delta_rule_backward(const DeltaRuleBackwardParams& params) {
+  const DeltaRuleParams& rule = params.rule;
+  if (rule.v.sizes[2] == 0) {  // No value head reads the queries and keys.
+    clear(params.d_q);
+    clear(params.d_k);
+  }
   // Without tokens or states to see to, the size of the batch must cost nothing.
   DeltaRuleBackwardParams trimmed = params;
-  const bool has_work = params.rule.v.sizes[1] * params.rule.v.sizes[2] > 0 || params.d_initial_state;
-  if (!has_work && !params.rule.cu_seqlens) trimmed.rule.v.sizes[0] = 0;
+  const bool has_work = rule.v.sizes[2] > 0 && (rule.v.sizes[1] > 0 || params.d_initial_state);
+  if (!has_work && !rule.cu_seqlens) trimmed.rule.v.sizes[0] = 0;
   Launch(trimmed).run();
 }
 
