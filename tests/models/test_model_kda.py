@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import pickle
 
 import pytest
 import torch
@@ -110,6 +111,25 @@ def test_a_hooked_forget_gate_is_called():
         layer.forget_gate.register_forward_hook(lambda _module, _inputs, gate: gate / 50)
     assert_near(layers[1](x), layers[0](x))
     assert "chunk_kda" in operators_called(lambda: layers[1](x))
+
+
+@torch.no_grad()
+def test_a_forget_gate_that_is_patched_later_is_called(monkeypatch):
+    (plain, fast), x = map(first_kda_layer, pair("glm")), torch.randn(2, 9, 32)
+    own_forward = type(plain.forget_gate).forward
+    monkeypatch.setattr(type(plain.forget_gate), "forward", lambda self, x: own_forward(self, x) / 50)
+    assert_near(fast(x), plain(x))
+
+
+def test_a_skipped_forget_gate_keeps_its_layer_on_pytorch():
+    model = tegula.accelerate(pair("glm")[0], skip=["*forget_gate"])
+    assert "skip" in tegula.acceleration_report(model).left["layers.0.self_attn"]
+
+
+@torch.no_grad()
+def test_an_accelerated_layer_can_be_pickled():
+    fast, x = first_kda_layer(pair("glm")[1]), torch.randn(2, 9, 32)
+    assert torch.equal(pickle.loads(pickle.dumps(fast))(x), fast(x))
 
 
 @torch.no_grad()

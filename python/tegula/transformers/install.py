@@ -133,9 +133,8 @@ def choose(name: str, module: nn.Module, skipped: set[int]) -> Replacement | str
 def is_patched(module: nn.Module) -> bool:
     """Goes by where the code lives, since `functools.wraps` copies a function's name and module."""
     home: str = getattr(type(module).forward, "__globals__", {}).get("__name__", "")
-    return not home.startswith(
-        ("torch.nn.", "transformers.", "peft.", "kernels.")
-    )  # The last decorates for transformers.
+    # The last decorates for transformers.
+    return not home.startswith(("torch.nn.", "transformers.", "peft.", "kernels."))
 
 
 def reaches_dispatch(module: nn.Module) -> bool:

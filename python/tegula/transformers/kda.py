@@ -15,6 +15,11 @@ from tegula.transformers.replacement import fits, forward_owner, is_watched
 
 class Kda(DeltaLayer):
     operators = "convolution and KDA"
+    absorbs = ("conv1d", "forget_gate")
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__(module)
+        self.tried_gate = type(module._modules["forget_gate"]).forward
 
     @staticmethod
     def covers(module: nn.Module) -> bool:
@@ -36,7 +41,8 @@ class Kda(DeltaLayer):
     def gate_options(self, gate: Any) -> dict[str, Any]:
         """Empty unless the rule can apply the gate's activation in its stead."""
         A_log, dt_bias = gate._parameters.get("A_log"), gate._parameters.get("dt_bias")
-        if type(gate).__module__ != self.owner.__module__ or is_watched(gate) or not (fits(A_log) and fits(dt_bias)):
+        is_known = type(gate).forward is self.tried_gate and type(gate).__module__ == self.owner.__module__
+        if not is_known or is_watched(gate) or not (fits(A_log) and fits(dt_bias)):
             return {}
         settings = vars(gate)
         bound = settings["lower_bound"] if settings.get("safe_gate") else settings.get("safe_gate_lower_bound")

@@ -26,7 +26,7 @@ class Norm(Replacement):
 
     @staticmethod
     def covers(module: nn.Module) -> bool:
-        return is_llama_or_qwen(module, "RMSNorm")
+        return is_llama_or_qwen(module, "RMSNorm") and not type(module).__name__.endswith("UnweightedRMSNorm")
 
     def obstacle(self, module: Any) -> str | None:
         return None if has_fit_weights(module) else UNFIT_WEIGHTS
