@@ -12,6 +12,7 @@ from typing import Any, NoReturn, TypeVar, cast
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.utils._python_dispatch import _disable_current_modes
 
 from tegula import _native  # noqa: F401 (loading the libraries defines torch.ops.tegula)
 from tegula._autograd import Backward, Derivative
@@ -87,6 +88,10 @@ def _obstacle(arguments: tuple[Any, ...]) -> str | None:
     return device
 
 
+def _all_on_cpu(*arguments: object) -> bool:
+    return all(argument.is_cpu for argument in arguments if isinstance(argument, Tensor))
+
+
 def _public(name: str) -> str:
     return name.replace("_packed", "")
 
@@ -129,6 +134,21 @@ def check_arguments(name: str, plain: Callable[..., Any], args: tuple[Any, ...],
         raise TypeError(f"tegula.{_public(name)}: {found[2]} must be of type {found[1]}, got {found[3]}") from None
 
 
+def _check_outlines(name: str, plain: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """`check_arguments` for traced and transformed tensors, which C++ cannot read. It adds no guard on a size."""
+
+    def outline(value: Any) -> Any:
+        if isinstance(value, Tensor):
+            return torch.empty([*map(outline, value.shape)], dtype=value.dtype, device="meta")
+        return value.node.hint if isinstance(value, torch.SymInt | torch.SymFloat) else value
+
+    sizes = [size for value in (*args, *kwargs.values()) if isinstance(value, Tensor) for size in value.shape]
+    if any(outline(size) is None for size in sizes):
+        return  # It depends on data.
+    with _disable_current_modes(), torch._C._DisableFuncTorch():
+        check_arguments(name, plain, tuple(map(outline, args)), {key: outline(value) for key, value in kwargs.items()})
+
+
 def _raise_if_refusal(error: RuntimeError) -> None:
     # Newer releases of torch turn every C++ exception into a RuntimeError.
     if re.match(r"tegula\.\w+: \w+ must be ", str(error)):
@@ -169,6 +189,7 @@ def _autograd_route(
         if derivative and backward and not under_transform() and derivative.serves(args, kwargs):
             return derivative.record(functools.partial(below_autograd, keys), backward, derivative.bind(args, kwargs))
         if not composite:
+            _check_outlines(name, plain, args, kwargs)
             _warn_of_fallback(name, GRADIENTS)
         return plain(*args, **kwargs)
 
@@ -209,12 +230,15 @@ def native(
             forced = not compiling and _routing.force_plain
 
             if obstacle or forced:
-                if not compiling and not torch._C._are_functorch_transforms_active():
-                    check_arguments(name, plain, args, kwargs)
+                if not compiling:
+                    check = _check_outlines if torch._C._are_functorch_transforms_active() else check_arguments
+                    check(name, plain, args, kwargs)
+                elif not composite and not under_transform() and _all_on_cpu(*args, *kwargs.values()):
+                    return kernel(*args, **kwargs)  # Its autograd route checks, which traced Python cannot.
                 if forced:
                     return plain(*args, **kwargs)
                 if derivative is not None and not under_transform() and derivative.serves(args, kwargs):
-                    return kernel(*args, **kwargs) if compiling else differentiate(derivative, args, kwargs)
+                    return differentiate(derivative, args, kwargs)
                 if obstacle and obstacle != "meta":
                     if not composite:
                         _warn_of_fallback(name, obstacle)

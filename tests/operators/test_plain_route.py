@@ -1,5 +1,6 @@
 """The plain PyTorch form of each operator, which serves other devices, and derivatives that have no kernel."""
 
+import functools
 import warnings
 
 import pytest
@@ -10,6 +11,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import tegula
 from tegula._operator import plain_pytorch
+from tegula.compat import pto_kernels
 from tegula.testing import checks
 from tegula.testing.accuracy import assert_accurate
 from tegula.testing.inputs import Draw, describe, in_float64, is_float_tensor
@@ -131,3 +133,28 @@ def test_a_graph_recorded_without_gradients_still_gives_them(capture):
     leaves = [tensor.requires_grad_() for tensor in inputs]
     got, want = (torch.autograd.grad(function(*leaves), leaves, seed) for function in (graph, Layer()))
     assert all(map(torch.equal, got, want))
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [torch.func.grad, functools.partial(torch.compile, backend="aot_eager", dynamic=True)],
+    ids=["torch.func", "compile"],
+)
+def test_a_transformed_call_is_checked_too(wrap):
+    def total(g, tokens):
+        return pto_kernels.pto_gdn_chunk_cumsum(g, 1, tokens).sum()
+
+    torch.compiler.reset()
+    g = Draw().normal(10, 2).requires_grad_()
+    assert wrap(total)(g, 10).isfinite().all()
+    with pytest.raises((ValueError, RuntimeError), match="seq_len must be"):
+        wrap(total)(g, 5)
+
+
+def test_a_compiled_plain_form_may_read_cu_seqlens():
+    def total(g):
+        return pto_kernels.pto_gdn_chunk_cumsum(g, 2, 0, torch.tensor([0, 3, 10])).square().sum()
+
+    g = Draw().normal(10, 2).requires_grad_()
+    got, want = (torch.autograd.grad(each(g), g)[0] for each in (torch.compile(total, backend="aot_eager"), total))
+    assert torch.allclose(got, want)
