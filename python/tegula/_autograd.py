@@ -28,10 +28,9 @@ class Backward:
     """The arguments whose gradients it can give, in the order of the bits of `needed`."""
     declines: Callable[[Arguments], bool] | None = None
     """Whether a call is beyond it, and so runs as plain PyTorch."""
-    copied: tuple[str, ...] = ()
-    """Arguments that callers may overwrite before the backward pass, as caches do to states."""
-    copied_if_half: tuple[str, ...] = ()
-    """Likewise, in the types where PyTorch's own form allows that because it keeps an fp32 copy."""
+    uncopied: Callable[[Arguments], Collection[str]] = lambda _arguments: ()
+    """The arguments that the plain form keeps as they are. It keeps only what it derives from the others, so callers
+    may overwrite those before the backward pass, and they are copied."""
     unread: Callable[[Arguments, Collection[str]], Collection[str]] = lambda _arguments, _needed: ()
     """The arguments of which these gradients need only the shape and type. Their memory is not kept."""
     added: str | None = None
@@ -41,6 +40,16 @@ class Backward:
 
     def asked(self, needed: int) -> list[str]:
         return [name for bit, name in enumerate(self.differentiable) if needed >> bit & 1]
+
+
+def if_fp32(*names: str) -> Callable[[Arguments], Collection[str]]:
+    """For `Backward.uncopied`, where the plain form keeps `x.float()` for the sake of x's own gradient."""
+
+    def uncopied(arguments: Arguments) -> list[str]:
+        given = [(name, arguments[name]) for name in names if arguments[name] is not None]
+        return [name for name, x in given if x.dtype == torch.float32 and x.requires_grad]
+
+    return uncopied
 
 
 class Derivative:
@@ -77,10 +86,13 @@ class Derivative:
 
     def record(self, forward: Callable[..., Any], backward: Callable[..., Any], arguments: Arguments) -> Any:
         """Runs `forward`, and leaves `backward` in the graph."""
-        halves = [name for name in self.backward.copied_if_half if arguments[name].element_size() == 2]
-        for name in (*self.backward.copied, *halves):
-            if arguments[name] is not None:
-                arguments[name] = arguments[name].clone()
+        tensors = {name: value for name, value in arguments.items() if isinstance(value, Tensor)}
+        unread = self.backward.unread(arguments, [name for name, x in tensors.items() if x.requires_grad])
+        unsaved, uncopied = {*unread, self.backward.added}, self.backward.uncopied(arguments)
+        for name, x in tensors.items():
+            # Autograd refuses to save what was made in inference mode.
+            if name not in unsaved and (name not in uncopied or x.is_inference()):
+                arguments[name] = x.clone()
         return NativeGradients.apply((self, forward, backward), *arguments.values())
 
     def _split(self, args: Sequence[Any]) -> tuple[Sequence[Tensor | None], Arguments, list[str]]:
@@ -147,7 +159,7 @@ class NativeGradients(torch.autograd.Function):
             return (None,) * len(ctx.needs_input_grad)
         arguments = ctx.arguments | dict(zip(ctx.tensor_names, ctx.saved_tensors, strict=True))
 
-        seeds = list(incoming)
+        seeds = [seed if seed is None or seed.layout == torch.strided else seed.to_dense() for seed in incoming]
         for index, (seed, optional) in enumerate(zip(incoming, derivative.optional_seeds, strict=True)):
             if seed is None and not optional:
                 seeds[index] = _zeros(*ctx.outlines[index])

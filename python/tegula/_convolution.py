@@ -41,7 +41,6 @@ def _fake_with_states(x: Tensor, weight: Tensor, *options: object) -> tuple[Tens
 _BACKWARD = Backward(
     "causal_conv1d_backward",
     ("x", "weight", "bias", "initial_states"),
-    copied=("initial_states",),
     layouts={"x": _output_like},
 )
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tegula._autograd import Arguments, Backward
+from tegula._autograd import Arguments, Backward, if_fp32
 from tegula._delta_rule_plain import plain_delta_rule
 from tegula._operator import native, refuse
 
@@ -21,7 +21,7 @@ _BACKWARD = Backward(
     "delta_rule_backward",
     ("q", "k", "v", "g", "gk", "beta", "A_log", "dt_bias", "initial_state"),
     declines=_differs_by_column,
-    copied=("initial_state",),
+    uncopied=lambda arguments: if_fp32("q", "k")(arguments) if arguments["use_qk_l2norm_in_kernel"] else (),
 )
 
 
@@ -30,7 +30,8 @@ def rule_operator(name: str) -> Rule:
     typed_like_q = name.startswith("chunk")
 
     def fake(q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
-        cu_seqlens, _scale, _normalise, _beta_sigmoid_scale, state_v_first, output_final_state = rest[7:13]
+        _g, _gk, _gv, _beta, _A_log, _dt_bias, _initial_state, cu_seqlens, *options = rest
+        _scale, _normalise, _beta_sigmoid_scale, state_v_first, output_final_state, *_ = options
         sequences = v.shape[0] if cu_seqlens is None else cu_seqlens.shape[0] - 1
         matrix = (v.shape[3], k.shape[3]) if state_v_first else (k.shape[3], v.shape[3])
         state = v.new_empty(sequences if output_final_state else 0, v.shape[2], *matrix, dtype=torch.float32)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import numbers
 from typing import Any
 
 import torch
@@ -19,7 +20,7 @@ def _gate_bound(
     name: str, use_gate_in_kernel: bool, A_log: Tensor | None, dt_bias: Tensor | None, lower_bound: float | None
 ) -> float:
     """Checks the gate's options. The operator takes a bound of 0 for none."""
-    if lower_bound is not None and not (isinstance(lower_bound, int | float) and -math.inf < lower_bound < 0):
+    if lower_bound is not None and not (isinstance(lower_bound, numbers.Real) and -math.inf < lower_bound < 0):
         refuse(name, "lower_bound", "a negative number", repr(lower_bound))
     if use_gate_in_kernel and lower_bound is not None:
         return float(lower_bound)
@@ -33,13 +34,11 @@ def _with_intermediate_states(chunk_size: int, *arguments: Any) -> tuple[Tensor,
         refuse("chunk_kda", "chunk_size", "a positive integer", repr(chunk_size))
     if not torch.compiler.is_compiling():
         check_arguments("chunk_kda", _chunk_rule, arguments, {})
-    per_token, gate, options = arguments[:7], arguments[7:9], arguments[11:]
-    initial_state, cu_seqlens = arguments[9:11]
-    k, v = per_token[1:3]
+    q, k, v, g, _gk, _gv, beta, A_log, dt_bias, initial_state, cu_seqlens, *options = arguments
 
     def advance(begin: int, end: int, state: Tensor | None) -> tuple[Tensor, Tensor]:
-        part = [None if x is None else x[:, begin:end] for x in per_token]
-        return _chunk_rule(*part, *gate, state, None, *options)
+        *vectors, strength = (x[:, begin:end] for x in (q, k, v, g, beta))
+        return _chunk_rule(*vectors, None, None, strength, A_log, dt_bias, state, None, *options)
 
     # No tokens give an empty output, and a state of zeros in the right layout.
     no_output, zeros = advance(0, 0, None)

@@ -27,6 +27,13 @@ def _plain_linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: st
     return activate(F.linear(x.float(), weight.float(), None if bias is None else bias.float()), activation).to(x.dtype)
 
 
+def _uncopied(arguments: Arguments) -> tuple[str, ...]:
+    """Operands of two types are both cast to fp32. Even so, a weight is too large to copy at each call."""
+    x = arguments["x"]
+    is_cast = any(each is not None and each.dtype != x.dtype for each in (arguments["weight"], arguments["bias"]))
+    return ("weight",) if is_cast and x.dtype != torch.float32 else ("x", "weight")
+
+
 def _unread(_arguments: Arguments, needed: Collection[str]) -> list[str]:
     """Only the weight's gradient reads x, so the input of a frozen weight is not kept."""
     return [] if "weight" in needed else ["x"]
@@ -37,6 +44,7 @@ def _backward(name: str, *differentiable: str) -> Backward:
         name,
         differentiable,
         declines=lambda arguments: arguments["activation"] is not None,
+        uncopied=_uncopied,
         unread=_unread,
         layouts={"weight": _empty_like_weight},
     )

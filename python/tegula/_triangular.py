@@ -26,7 +26,7 @@ def _fake(m: Tensor, **_: Any) -> Tensor:
     return m.new_empty(m.shape)
 
 
-@native("unit_tri_inv", fake=_fake, backward=Backward("unit_tri_inv_backward", ("m",)))
+@native("unit_tri_inv", fake=_fake, backward=Backward("unit_tri_inv_backward", ("m",), uncopied=lambda _: ("m",)))
 def unit_tri_inv(m: Tensor, *, upper: bool = False, method: Method = "auto") -> Tensor:
     """Returns the inverse of I + the strict lower (or upper) triangle of m [..., n, n]. The rest of m is ignored.
 

@@ -192,3 +192,19 @@ class TestLora:
             for model in (fast, plain):
                 model.base_model.set_adapter(active)
             assert_same_gradients(gradients_of(fast), gradients_of(plain))
+
+    @pytest.mark.parametrize("autocast", [False, True], ids=["bf16", "autocast"])
+    def test_a_residual_may_be_added_in_place(self, autocast):
+        dtype = torch.float32 if autocast else torch.bfloat16
+        layer = with_lora(torch.nn.Sequential(torch.nn.Linear(8, 8)).to(dtype), target_modules=["0"])
+        x = torch.randn(20, 8, dtype=dtype)
+
+        def loss_with(add):
+            def loss(model):
+                with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
+                    return add(residual := x.clone(), model(residual)).sum()
+
+            return loss
+
+        tegula.accelerate(layer)
+        assert torch.equal(*(joined(gradients_of(layer, loss_with(add))) for add in (torch.Tensor.add_, torch.add)))

@@ -9,6 +9,7 @@ from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.checkpoint import checkpoint
 
 import tegula
+from tegula._operator import plain_pytorch
 from tegula.testing.accuracy import same_bits
 from tegula.testing.gradient_checks import differentiable
 from tegula.testing.inputs import Draw, in_float64, map_tensors
@@ -204,10 +205,36 @@ def test_other_devices_and_subclasses_get_pytorchs_gradients(convert):
     assert x.grad.shape == x.shape
 
 
-def test_a_half_precision_residual_may_grow_in_place_after_its_norm():
-    def gradient(add):
-        x = Draw("bf16").normal(3, 40).requires_grad_()
-        residual = x * 1
-        return torch.autograd.grad(add(residual, tegula.rms_norm(residual)).square().sum(), x)[0]
+@pytest.mark.parametrize("types", ["fp32", "bf16", "mixed"])
+def test_an_input_may_be_overwritten_if_the_plain_form_allows_it(trainable, types):
+    def gradients(case, index):
+        inputs = [x * 1 for x in case.inputs]
+        result = case(*inputs)
+        inputs[index].detach().fill_(torch.nan)
+        return torch.autograd.grad(result, case.inputs, case.seed, materialize_grads=True)
 
-    assert torch.equal(gradient(torch.Tensor.add_), gradient(torch.add))
+    def check(case):
+        for index, name in enumerate(case.names):
+            if (trainable.name, name) in [("linear", "weight"), ("unit_tri_inv", "m")]:
+                continue
+            try:
+                with plain_pytorch():
+                    gradients(case, index)
+            except RuntimeError:
+                continue
+            assert_same(gradients(case, index), case.gradients())
+
+    for_cases(trainable, check, types)
+
+
+def test_inputs_may_come_from_inference_mode():
+    weight, x = Draw().normal(8).requires_grad_(), Draw(seed=1).normal(3, 8)
+    with torch.inference_mode():
+        features = x.clone()
+    assert torch.equal(*(torch.autograd.grad(tegula.rms_norm(each, weight).sum(), weight)[0] for each in (features, x)))
+
+
+def test_an_incoming_gradient_may_be_sparse():
+    x, index = Draw().normal(4, 8).requires_grad_(), torch.tensor([[0], [2]])
+    picked = (tegula.rms_norm(x).gather(1, index, sparse_grad=sparse).sum() for sparse in (True, False))
+    assert torch.equal(*(torch.autograd.grad(each, x)[0] for each in picked))

@@ -2,10 +2,11 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tegula._autograd import Backward
+from tegula._autograd import Arguments, Backward
 from tegula._operator import native
 from tegula.transformers import trial
 from tegula.transformers.decode_step import is_bare
@@ -13,7 +14,15 @@ from tegula.transformers.linear import Linear
 from tegula.transformers.replacement import Replacement, fits, forward_owner, is_watched
 
 
-@native("add_low_rank", backward=Backward("add_low_rank_backward", ("x", "down", "up"), added="base"))
+def _uncopied(arguments: Arguments) -> tuple[str, ...]:
+    """peft keeps x itself unless it, or autocast, casts it."""
+    is_cast = arguments["x"].dtype != arguments["down"].dtype or torch.is_autocast_enabled("cpu")
+    return ("down", "up") if is_cast else ("x", "down", "up")
+
+
+@native(
+    "add_low_rank", backward=Backward("add_low_rank_backward", ("x", "down", "up"), uncopied=_uncopied, added="base")
+)
 def add_low_rank(base: Tensor, x: Tensor, down: Tensor, up: Tensor) -> Tensor:
     """Returns base + x @ down.T @ up.T in base's type, rounded once."""
     return (base.float() + F.linear(F.linear(x.float(), down.float()), up.float())).to(base.dtype)
