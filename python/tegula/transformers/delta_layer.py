@@ -37,7 +37,7 @@ class Projected(NamedTuple):
 
 
 class DeltaLayer(Replacement):
-    absorbs = ("conv1d",)
+    absorbs: tuple[str, ...] = ("conv1d",)
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__(module)

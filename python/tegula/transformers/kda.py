@@ -19,7 +19,7 @@ class Kda(DeltaLayer):
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__(module)
-        self.tried_gate = type(module._modules["forget_gate"]).forward
+        self.tried_gate = type(module.get_submodule("forget_gate")).forward
 
     @staticmethod
     def covers(module: nn.Module) -> bool:
