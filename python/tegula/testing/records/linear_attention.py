@@ -11,7 +11,7 @@ from torch import Tensor
 import tegula
 from tegula._operator import plain_pytorch
 from tegula.testing import onnx_runtime
-from tegula.testing.inputs import Arguments, Draw
+from tegula.testing.inputs import Arguments, Draw, in_float64
 from tegula.testing.record import BackwardKernel, Benchmark, Invalid, Record, spoil
 
 # (B, T, H, HV, K, V): lengths on both sides of a chunk's end, and widths on both sides of a vector's.
@@ -288,11 +288,23 @@ def gradient_terms(arguments: Arguments, name: str) -> int:
     return int(group * (2 * tokens + key_width + arguments["v"].shape[3]))
 
 
+def cancelled(arguments: Arguments, name: str) -> Tensor | float:
+    """dt_bias gets the sum of g's gradients over all tokens. Those have either sign, so it may be far smaller."""
+    if name != "dt_bias":
+        return 0.0
+    g = arguments["g"].detach().double().requires_grad_()
+    with torch.enable_grad():
+        out = gated_delta_rule(**in_float64(arguments) | {"g": g})[0]
+    assert out is not None
+    (of_tokens,) = torch.autograd.grad(out, g, Draw().normal(*out.shape).double())
+    return of_tokens.square().sum((0, 1)).sqrt().flatten()
+
+
 def differs_by_column(arguments: Arguments) -> bool:
     return arguments.get("gv") is not None or (arguments["beta"] is not None and arguments["beta"].dim() == 4)
 
 
-BACKWARD = BackwardKernel(gradient_terms, declines=differs_by_column)
+BACKWARD = BackwardKernel(gradient_terms, cancelled, declines=differs_by_column)
 CHUNK_GATED_DELTA_RULE = Record(
     "chunk_gated_delta_rule",
     "Gated delta rule over a prompt",
