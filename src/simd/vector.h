@@ -25,6 +25,13 @@ namespace tegula::TEGULA_ISA::simd {
 
 TEGULA_INLINE F32 abs(F32 x) { return bits_as<F32>(bits_as<U32>(x) & 0x7fffffff); }
 
+// 0, 1, 2, ...
+TEGULA_INLINE F32 lane_numbers() {
+  F32 lanes{};
+  TEGULA_UNROLL for (int lane = 0; lane < kLanes; ++lane) lanes[lane] = static_cast<float>(lane);
+  return lanes;
+}
+
 // `magnitude` must not be negative.
 TEGULA_INLINE F32 with_sign_of(F32 sign, F32 magnitude) {
   return bits_as<F32>(bits_as<U32>(magnitude) | (bits_as<U32>(sign) & 0x80000000));

@@ -100,6 +100,13 @@ void Call::expect_integers(const char* name, const Tensor& tensor) {
   if (dtype != DType::i32 && dtype != DType::i64) refuse(name, "int32 or int64", dtype_name(tensor));
 }
 
+Index Call::count_sequences(const Tensor& cu_seqlens) {
+  expect_integers("cu_seqlens", cu_seqlens);
+  expect_layout("cu_seqlens", cu_seqlens, "[N + 1]");
+  if (cu_seqlens.size(0) == 0) refuse("cu_seqlens", "[N + 1]", "[0]");
+  return cu_seqlens.size(0) - 1;
+}
+
 void Call::expect_layout(const char* name, const Tensor& tensor, std::string_view layout) const {
   const Index commas = std::ranges::count(layout, ',');
   const bool fits = layout.starts_with("[...") ? tensor.dim() >= commas : tensor.dim() == commas + 1;

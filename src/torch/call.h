@@ -40,6 +40,8 @@ class Call {
   void expect_floats(const char* name, const Tensor& tensor);
   void expect_floats(const char* name, const OptionalTensor& tensor, const Shape& shape);
   void expect_integers(const char* name, const Tensor& tensor);
+  // Checks all but the values of cu_seqlens [N + 1], and returns N.
+  Index count_sequences(const Tensor& cu_seqlens);
 
   // `layout` is as in the docs: "[B, T, H, K]" asks for four dimensions, and "[..., D]" for at least one.
   void expect_layout(const char* name, const Tensor& tensor, std::string_view layout) const;

@@ -57,11 +57,9 @@ void check_heads(Call& call, const Tensor& q, const Tensor& k, const Tensor& v) 
 
 Index count_sequences(Call& call, const OptionalTensor& cu_seqlens, Index batch) {
   if (!cu_seqlens) return batch;
-  call.expect_integers("cu_seqlens", *cu_seqlens);
-  call.expect_layout("cu_seqlens", *cu_seqlens, "[N + 1]");
-  if (cu_seqlens->size(0) == 0) call.refuse("cu_seqlens", "[N + 1]", "[0]");
+  const Index count = call.count_sequences(*cu_seqlens);
   if (batch != 1) call.refuse("cu_seqlens", "used with a batch of 1", "a batch of " + std::to_string(batch));
-  return cu_seqlens->size(0) - 1;
+  return count;
 }
 
 // Returns the shape of the states.

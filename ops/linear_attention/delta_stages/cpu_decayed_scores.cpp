@@ -20,15 +20,10 @@ namespace {
 
 using simd::F32;
 using simd::kLanes;
+using simd::lane_numbers;
 
 // This many independent chains of arithmetic hide each other's latency.
 constexpr int kChains = 4;
-
-TEGULA_INLINE F32 lane_numbers() {
-  F32 lanes{};
-  TEGULA_UNROLL for (int lane = 0; lane < kLanes; ++lane) lanes[lane] = static_cast<float>(lane);
-  return lanes;
-}
 
 // Positive gates could make one factor of a decay overflow, or magnify another that has underflowed.
 bool grows_little(const Tile& sums) {

@@ -31,10 +31,7 @@ class StageCall : public Call {
     sequences_ = required("batch_size", batch.size);
     length_ = required("seq_len", batch.seq_len);
     if (batch.cu_seqlens && batch.cu_seqlens->numel() != 1) {
-      expect_integers("cu_seqlens", *batch.cu_seqlens);
-      expect_layout("cu_seqlens", *batch.cu_seqlens, "[N + 1]");
-      if (batch.cu_seqlens->size(0) == 0) refuse("cu_seqlens", "[N + 1]", "[0]");
-      expect_count("batch_size", sequences_, batch.cu_seqlens->size(0) - 1, "sequences in cu_seqlens");
+      expect_count("batch_size", sequences_, count_sequences(*batch.cu_seqlens), "sequences in cu_seqlens");
       cu_seqlens_ = view(batch.cu_seqlens);
       length_ = tokens;
     } else if (sequences_ < 0 || (sequences_ == 0 ? tokens : tokens % sequences_) != 0) {

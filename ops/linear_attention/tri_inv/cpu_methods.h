@@ -35,12 +35,6 @@ TEGULA_INLINE void clear_tile(const Tile tile) {
   }
 }
 
-TEGULA_INLINE simd::F32 lane_numbers() {
-  simd::F32 lanes{};
-  for (int lane = 0; lane < simd::kLanes; ++lane) lanes[lane] = static_cast<float>(lane);
-  return lanes;
-}
-
 // Inverts a block of at most kBlock rows into the top left corner of x. `m` is fp32 with dense rows.
 void invert_block(const Tile& x, const MatrixView& m, bool upper);
 

@@ -68,7 +68,7 @@ struct Square : Tile {
 
   // Multiplies the triangle by a factor, and zeroes the rest, which may hold NaN.
   void keep_triangle(float factor, bool with_diagonal) const {
-    for_each_band([&, lanes = lane_numbers()](Range band) {
+    for_each_band([&, lanes = simd::lane_numbers()](Range band) {
       const Range touched = columns_of(band);
       for (Index col = 0; col < cols; col += simd::kLanes) {
         const Tile column = block(band, {col, col + simd::kLanes});

@@ -18,7 +18,7 @@ using simd::kLanes;
 template <int Step, bool OnDiagonal>
 void sweep_vector(float* x, Index x_stride, const float* m, Index m_stride, Index height) {
   // The turn at which each lane's column is the pivot.
-  F32 turns = lane_numbers();
+  F32 turns = simd::lane_numbers();
   if constexpr (Step < 0) {
     turns = static_cast<float>((height - 1) % kLanes) - turns;
     x += (height - 1) * x_stride;

@@ -100,9 +100,7 @@ Tensor pto_tri_inv_rec_unroll(const Tensor& m, const OptionalTensor& cu_seqlens,
 
   call.expect_layout("M", m, "[B, S, H, C]");
   if (cu_seqlens && cu_seqlens->numel() != 1) {
-    call.expect_integers("cu_seqlens", *cu_seqlens);
-    call.expect_layout("cu_seqlens", *cu_seqlens, "[N + 1]");
-    if (cu_seqlens->size(0) == 0) call.refuse("cu_seqlens", "[N + 1]", "[0]");
+    call.count_sequences(*cu_seqlens);
     if (m.size(0) != 1) call.refuse("M", "[1, S, H, C] with cu_seqlens", to_text(shape_of(m)));
     params.cu_seqlens = Call::view(cu_seqlens);
   }
