@@ -85,6 +85,7 @@ constinit const test::SimdFunctions simd_functions = {
     .store_first_halves = store_first<U16>,
     .fma = [](float* c, const float* a, const float* b) { store(c, simd::fma(load(a), load(b), load(c))); },
     .activate = [](float* out, const float* x, Activation kind) { store(out, simd::activate(kind, load(x))); },
+    .lane_numbers = [](float* out) { store(out, simd::lane_numbers()); },
     .sum = [](const float* x) { return simd::sum(load(x)); },
     .sums = [](float* out, const float* square) { store(out, simd::sums(load<std::array<F32, kLanes>>(square))); },
     .transpose = transpose,

@@ -31,6 +31,7 @@ struct SimdFunctions {
   Partial load_first_floats, load_first_halves, store_first_floats, store_first_halves;
   void (*fma)(float* c, const float* a, const float* b);
   void (*activate)(float* out, const float* x, Activation activation);
+  void (*lane_numbers)(float* out);
   float (*sum)(const float* x);
   void (*sums)(float* out, const float* square);
   void (*transpose)(void* square);

@@ -106,6 +106,12 @@ TEST_P(Vector, SumsKeepTheRowsInOrder) {
   for (int row = 0; row < lanes; ++row) EXPECT_EQ(sums[row], (row + 1) * ((1 << lanes) - 1));
 }
 
+TEST_P(Vector, LanesAreNumberedFromZero) {
+  Lanes numbers{};
+  simd().lane_numbers(numbers.data());
+  for (int lane = 0; lane < simd().lanes; ++lane) EXPECT_EQ(numbers[lane], lane);
+}
+
 TEST_P(Vector, MinAndMaxGiveTheSecondArgumentOnNan) {
   for (const auto function : {simd().min, simd().max}) {
     const Lanes out = combined(function, {1, 4, kNan, 6}, {2, 3, 5, kNan});
