@@ -116,8 +116,9 @@ def test_verify_covers_every_instruction_set(run):
     assert _native.active_instruction_set() == before
 
 
-@pytest.mark.parametrize("name", ["pto_gdn_chunk_cumsum", "compat.pto_kernels.pto_gdn_chunk_cumsum"])
-def test_a_compat_function_goes_by_its_name_or_its_path(run, name):
+@pytest.mark.parametrize("prefix", ["", "compat.pto_kernels.", "tegula.compat.pto_kernels."])
+def test_a_compat_function_goes_by_its_name_or_its_path(run, prefix):
+    name = prefix + "pto_gdn_chunk_cumsum"
     report = json.loads(run("verify", name, "--isa", _native.active_instruction_set(), "--json").out)
     assert [each["operator"] for each in report["results"]] == ["pto_gdn_chunk_cumsum"]
 

@@ -23,10 +23,11 @@ def add_operator_names(parser: argparse.ArgumentParser) -> None:
 
 
 def select_records(names: Sequence[str]) -> list[Record]:
-    """Takes a path under `tegula` too."""
+    """Takes a dotted path too, with or without its leading `tegula.`."""
     records = load_records()
     short_names = {record.name: name for name, record in records.items()}
-    names = [short_names.get(name, name) for name in names]
+    paths = [name.removeprefix("tegula.") for name in names]
+    names = [short_names.get(path, path) for path in paths]
     for name in names:
         if name not in records:
             close = difflib.get_close_matches(name, records)
