@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import re
 from pathlib import Path
 
 import pytest
@@ -176,6 +177,46 @@ def test_any_tensor_of_one_element_means_no_cu_seqlens(name, route):
         for absent in (None, torch.zeros(1), torch.ones(1, 1, dtype=torch.bool)):
             got = checks.run_operator(record, call | dict(cu_seqlens=absent))
             checks.assert_same_bits(got, checks.run_operator(record, call))
+
+
+@pytest.mark.parametrize("name", STAGES)
+def test_an_absent_cu_seqlens_may_be_on_another_device(name):
+    record, call = load_records()[name], Problem((3, 3), 1, 1, 2, 2, 2).call(Draw(), name)
+    on_meta = map_tensors(lambda x: x.to("meta"), call) | dict(cu_seqlens=torch.zeros(1))
+    assert all(x.is_meta for x in checks.name_results(record, record.operator(**on_meta), call).values())
+
+
+@pytest.mark.parametrize("lengths", [(10,), (5, 5), (3, 7)])
+@pytest.mark.parametrize("name", ["pto_kda_kkt", "pto_kda_wy", "pto_kda_chunk_h", "pto_kda_chunk_o"])
+def test_keys_in_the_other_rules_layout_are_pointed_out(name, lengths):
+    call = Problem(lengths, 3, 3, 4, 4, 4).call(Draw(), name)
+    call |= {each: call[each].transpose(0, 1) for each in ("Q", "K") if each in call}
+    with pytest.raises(ValueError, match=re.escape("is read as [HK, T, K] = [10, 3, 4]")):
+        getattr(pto, name)(**call)
+
+
+@each_route
+@pytest.mark.parametrize(
+    ("count", "message"),
+    [
+        (2, "NC the number of chunks, which is at least 3 for T = 10, N = 2 and C = 4, got [4, 5, 6]"),
+        (5, "NC the number of chunks, which is at most 4 for T = 10, N = 2 and C = 4, got [10, 5, 6]"),
+        (4, "S must be right for 3 chunks, got a count of 4"),
+    ],
+)
+def test_a_wrong_number_of_chunks_is_explained(count, message, route):
+    call = Problem((3, 7), 2, 2, 5, 6, 4).call(Draw(), "pto_gdn_chunk_o")
+    with route(), pytest.raises(ValueError, match=re.escape(message)):
+        pto.pto_gdn_chunk_o(**call | dict(S=torch.zeros(2 * count, 5, 6)))
+
+
+@pytest.mark.parametrize("name", ["pto_chunk_h", "pto_kda_chunk_h"])
+def test_a_compiled_stage_asks_for_total_chunks(name):
+    call = Problem((3,), 1, 1, 2, 2, 128).call(Draw(), name)
+    del call["total_chunks"]
+    torch.compiler.reset()
+    with pytest.raises(ValueError, match=f"{name}: total_chunks must be given"):
+        torch.compile(getattr(pto, name), backend="aot_eager")(**call)
 
 
 def test_the_example_in_the_docs_is_the_rule():

@@ -155,7 +155,8 @@ Tensor pto_gdn_chunk_o(const Tensor& q, const Tensor& k, const Tensor& values, c
   params.chunking = call.chunking(mask.size(0), "S");
   call.expect_floats("S", states);
   call.expect_layout("S", states, "[NC * H, K, V]");
-  const Index count = call.heads() == 0 ? 0 : call.total_chunks(states.size(0) / call.heads(), params.chunking);
+  const Index count =
+      call.heads() == 0 ? 0 : call.total_chunks(states.size(0) / call.heads(), params.chunking, &states);
   call.expect_shape("S", states, {count * call.heads(), call.key_width(), values.size(2)});
   params.states = Call::view(states).unflattened(0, count, call.heads());
   return find_output(call, params, q);

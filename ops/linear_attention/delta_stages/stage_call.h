@@ -35,18 +35,21 @@ class StageCall : public Call {
       cu_seqlens_ = view(batch.cu_seqlens);
       length_ = tokens;
     } else if (sequences_ < 0 || (sequences_ == 0 ? tokens : tokens % sequences_) != 0) {
-      refuse("batch_size", "a divisor of the " + std::to_string(tokens) + " tokens", std::to_string(sequences_));
-    } else if (sequences_ > 0) {
-      expect_count("seq_len", length_, tokens / sequences_, "tokens over batch_size");
-    } else {
+      refuse("batch_size", "a divisor of the " + std::to_string(tokens) + " tokens" + as_keys_say(),
+             std::to_string(sequences_));
+    } else if (sequences_ == 0) {
       length_ = 0;
+    } else if (length_ != tokens / sequences_) {
+      refuse("seq_len", std::to_string(tokens / sequences_) + ", the number of tokens over batch_size" + as_keys_say(),
+             std::to_string(length_));
     }
   }
 
   // [T, HK, K], or [HK, T, K] for KDA.
   TensorView keys(const char* name, const Tensor& keys, const Batch& batch) {
     expect_floats(name, keys);
-    expect_layout(name, keys, rule_ == Rule::gdn ? "[T, HK, K]" : "[HK, T, K]");
+    expect_layout(name, keys, keys_layout());
+    keys_name_ = name;
     key_heads_ = keys.size(rule_ == Rule::gdn ? 1 : 0);
     key_width_ = keys.size(2);
     expect_sequences(keys.size(rule_ == Rule::gdn ? 0 : 1), batch);
@@ -61,14 +64,14 @@ class StageCall : public Call {
   // [T, H, width], of any width unless one is given.
   TensorView values(const char* name, const Tensor& values, const char* layout, std::optional<Index> width = {}) {
     expect_heads(name, values, layout, 1);
-    expect_shape(name, values, {tokens_, heads_, width.value_or(values.size(2))});
+    expect_fit(name, values, {tokens_, heads_, width.value_or(values.size(2))});
     return by_token(view(values));
   }
 
   // [H, T].
   TensorView per_head(const char* name, const Tensor& tensor) {
     expect_heads(name, tensor, "[H, T]", 0);
-    expect_shape(name, tensor, {heads_, tokens_});
+    expect_fit(name, tensor, {heads_, tokens_});
     return by_head(view(tensor).unsqueezed(2));
   }
 
@@ -76,7 +79,7 @@ class StageCall : public Call {
   TensorView gate_sums(const char* name, const Tensor& sums) {
     if (rule_ == Rule::gdn) return per_head(name, sums);
     expect_heads(name, sums, "[H, T, K]", 0);
-    expect_shape(name, sums, {heads_, tokens_, key_width_});
+    expect_fit(name, sums, {heads_, tokens_, key_width_});
     return by_head(view(sums));
   }
 
@@ -93,16 +96,22 @@ class StageCall : public Call {
   }
 
   // Only the kernel reads cu_seqlens. The bounds here keep a wild count from being allocated before that.
-  Index total_chunks(std::optional<Index> given, const Chunking& chunking) const {
+  // `states` is the tensor whose shape gave the count, if one did.
+  Index total_chunks(std::optional<Index> given, const Chunking& chunking, const Tensor* states = nullptr) const {
     const Index count = required(chunking.count_from, given);
     const Index each = length_ == 0 ? 0 : (length_ - 1) / chunking.length + 1;
     const Index least = cu_seqlens_ ? each : sequences_ * each;
     const Index most = cu_seqlens_ ? least + sequences_ - 1 : least;
-    if (count < least || count > most) {
-      const std::string range = std::to_string(least) + (most > least ? " to " + std::to_string(most) : "");
-      refuse(chunking.count_from, "right for " + range + " chunks", std::to_string(count));
-    }
-    return count;
+    if (count >= least && count <= most) return count;
+
+    const char* bound = least == most ? "" : (count < least ? "at least " : "at most ");
+    const std::string rule = "the number of chunks, which is " +
+                             (bound + std::to_string(count < least ? least : most)) +
+                             " for T = " + std::to_string(tokens_) + ", N = " + std::to_string(sequences_) +
+                             " and C = " + std::to_string(chunking.length);
+    if (states == nullptr) refuse(chunking.count_from, rule, std::to_string(count));
+    refuse(chunking.count_from, "[NC * H, K, V] with H = " + std::to_string(heads_) + " and NC " + rule,
+           to_text(shape_of(*states)));
   }
 
   void expect_count(const char* name, Index got, Index count, const char* of_what) const {
@@ -122,6 +131,21 @@ class StageCall : public Call {
  private:
   TensorView by_head(const TensorView& tensor) const { return by_token(tensor.transposed(0, 1)); }
 
+  const char* keys_layout() const { return rule_ == Rule::gdn ? "[T, HK, K]" : "[HK, T, K]"; }
+
+  // For errors. Keys in the other rule's layout pass their own checks, and make a later argument look wrong.
+  std::string as_keys_say() const {
+    if (keys_name_ == nullptr) return "";
+    const Shape shape =
+        rule_ == Rule::gdn ? Shape{tokens_, key_heads_, key_width_} : Shape{key_heads_, tokens_, key_width_};
+    return std::string(" (") + keys_name_ + " is read as " + keys_layout() + " = " + to_text(shape) + ")";
+  }
+
+  void expect_fit(const char* name, const Tensor& tensor, const Shape& shape) const {
+    if (std::ranges::equal(tensor.sizes(), shape)) return;
+    refuse(name, "of shape " + to_text(shape) + as_keys_say(), to_text(shape_of(tensor)));
+  }
+
   Index required(const char* name, std::optional<Index> value) const {
     if (!value) refuse(name, "given", "None");
     return *value;
@@ -133,12 +157,14 @@ class StageCall : public Call {
     if (heads_ >= 0) return;
     heads_ = tensor.size(dim);
     if ((key_heads_ == 0 ? heads_ : heads_ % key_heads_) != 0) {
-      refuse(name, layout + (" with H a multiple of the keys' " + std::to_string(key_heads_)) + " heads",
+      refuse(name,
+             layout + (" with H a multiple of the keys' " + std::to_string(key_heads_)) + " heads" + as_keys_say(),
              to_text(shape_of(tensor)));
     }
   }
 
   Rule rule_;
+  const char* keys_name_ = nullptr;
   Index tokens_ = 0;
   Index sequences_ = 0;
   Index length_ = 0;  // of a batch entry

@@ -16,7 +16,7 @@ HeadChunks::HeadChunks(const Chunking& chunking, const TensorView& like)
 void HeadChunks::expect_one_for_each_chunk(const TensorView& states) const {
   if (heads_ == 0 || states.sizes[0] == chunks_.count()) return;
   refuse(chunking_.op, chunking_.count_from, "right for " + std::to_string(chunks_.count()) + " chunks",
-         std::to_string(states.sizes[0]));
+         "a count of " + std::to_string(states.sizes[0]));
 }
 
 void HeadChunks::in_parallel(Index width, FunctionRef<void(Range)> work) const {

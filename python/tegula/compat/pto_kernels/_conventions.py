@@ -1,10 +1,15 @@
 """What the functions of pto-kernels have in common."""
 
 import contextlib
-from typing import Any
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, cast
 
 import torch
 from torch import Tensor
+
+from tegula._operator import Function, native
 
 # The default of cu_seqlens.
 ABSENT = torch.zeros(1, device="cpu")
@@ -13,6 +18,33 @@ ABSENT = torch.zeros(1, device="cpu")
 def unless_absent(cu_seqlens: Tensor | None) -> Tensor | None:
     """Any tensor of one element stands for no cu_seqlens."""
     return None if isinstance(cu_seqlens, Tensor) and cu_seqlens.numel() == 1 else cu_seqlens
+
+
+def native_on_sequences(name: str, *, fake: Callable[..., Any]) -> Callable[[Function], Function]:
+    """As `native`, but an absent cu_seqlens is dropped before dispatch, so its device does not count."""
+
+    def decorate(plain: Function) -> Function:
+        operator = native(name, fake=fake)(plain)
+        place = list(inspect.signature(plain).parameters).index("cu_seqlens")
+
+        @functools.wraps(plain)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if len(args) > place:
+                args = (*args[:place], unless_absent(args[place]), *args[place + 1 :])
+            elif "cu_seqlens" in kwargs:
+                kwargs["cu_seqlens"] = unless_absent(kwargs["cu_seqlens"])
+            return operator(*args, **kwargs)
+
+        # torch.compile counts recompilations by code object.
+        call.__code__ = call.__code__.replace(co_name=name)  # type: ignore[attr-defined]
+        return cast(Function, call)
+
+    return decorate
+
+
+def has_values(x: Tensor) -> bool:
+    """Whether Python may branch on what x holds."""
+    return not (x.is_meta or torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active())
 
 
 def fake_like_first(*args: Any, **_: Any) -> Tensor:

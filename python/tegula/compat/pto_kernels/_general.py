@@ -5,7 +5,7 @@ from torch import Tensor
 
 from tegula._activation import swiglu
 from tegula._operator import native, refuse
-from tegula.compat.pto_kernels._conventions import fake_in_fp32, fake_like_first, product
+from tegula.compat.pto_kernels._conventions import fake_in_fp32, fake_like_first, has_values, product
 
 
 @native("pto_abs")
@@ -25,8 +25,8 @@ def pto_swiglu(x: Tensor, dim: int = -1) -> Tensor:
 @native("pto_csr_gather", fake=fake_like_first)
 def pto_csr_gather(values: Tensor, indices: Tensor, x: Tensor, /) -> Tensor:
     """Returns values[i] * x[indices[i]], for values [m], x [n], and int32 or int64 indices [m] in [0, n)."""
-    # A graph cannot branch on values, and leaves this check to index_select.
-    if not torch.compiler.is_compiling():
+    # Otherwise this check is left to index_select.
+    if has_values(indices):
         outside = indices[(indices < 0) | (indices.long() >= len(x))]
         if len(outside):
             refuse("pto_csr_gather", "indices", f"in [0, {len(x)})", int(outside[0]))

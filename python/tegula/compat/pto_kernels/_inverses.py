@@ -8,7 +8,14 @@ from torch import Tensor
 from tegula._operator import native
 from tegula._sequences import Chunks, sequence_bounds
 from tegula._triangular import identity_like, plain_inverse
-from tegula.compat.pto_kernels._conventions import ABSENT, fake_in_fp32, fake_like_first, product, unless_absent
+from tegula.compat.pto_kernels._conventions import (
+    ABSENT,
+    fake_in_fp32,
+    fake_like_first,
+    native_on_sequences,
+    product,
+    unless_absent,
+)
 
 
 @native("pto_tri_inv", fake=fake_like_first)
@@ -46,7 +53,7 @@ def pto_tri_inv_ns(M: Tensor, num_iters: int = 0, scale_value: float = 0.0) -> T
     return inverse
 
 
-@native("pto_tri_inv_rec_unroll", fake=fake_like_first)
+@native_on_sequences("pto_tri_inv_rec_unroll", fake=fake_like_first)
 def pto_tri_inv_rec_unroll(
     M: Tensor, cu_seqlens: Tensor | None = ABSENT, is_bsnd_format: bool = False, is_lower: bool = False
 ) -> Tensor:

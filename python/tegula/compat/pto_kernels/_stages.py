@@ -9,8 +9,8 @@ from typing import Any
 
 from torch import Tensor
 
-from tegula._operator import native
-from tegula.compat.pto_kernels._conventions import ABSENT, fake_in_fp32, unless_absent
+from tegula._operator import native, refuse
+from tegula.compat.pto_kernels._conventions import ABSENT, fake_in_fp32, native_on_sequences, unless_absent
 from tegula.compat.pto_kernels._stages_plain import PlainStages
 
 _CHUNK = 128
@@ -37,6 +37,14 @@ def _fake_output(Q: Tensor, K: Tensor, V: Tensor, *_: Any, **__: Any) -> Tensor:
     return Q.new_empty(V.shape)
 
 
+def _required(name: str, **sizes: int | None) -> tuple[int | None, ...]:
+    """Under torch.compile the results' shapes are needed before the kernel's checks run."""
+    for argument, size in sizes.items():
+        if size is None:
+            refuse(name, argument, "given", None)
+    return tuple(sizes.values())
+
+
 def _state_stage(name: str, by_token: Callable[[Tensor], Tensor]) -> Callable[..., tuple[Tensor, Tensor, Tensor]]:
     """Both rules have one schema, which ends with chunk_size, initial_state and output_final_state."""
 
@@ -61,7 +69,7 @@ _gdn_states = _state_stage("pto_chunk_h", lambda keys: keys)
 _kda_states = _state_stage("pto_kda_chunk_h", _by_token)
 
 
-@native("pto_gdn_chunk_cumsum", fake=fake_in_fp32)
+@native_on_sequences("pto_gdn_chunk_cumsum", fake=fake_in_fp32)
 def pto_gdn_chunk_cumsum(
     g: Tensor, batch_size: int, seq_len: int, cu_seqlens: Tensor | None = ABSENT, *, chunk_size: int = _CHUNK
 ) -> Tensor:
@@ -69,7 +77,7 @@ def pto_gdn_chunk_cumsum(
     return PlainStages("pto_gdn_chunk_cumsum", g, chunk_size, batch_size, seq_len, cu_seqlens).cumsum(g)
 
 
-@native("pto_gdn_scaled_dot_kkt", fake=_fake_gdn_scores)
+@native_on_sequences("pto_gdn_scaled_dot_kkt", fake=_fake_gdn_scores)
 def pto_gdn_scaled_dot_kkt(
     K: Tensor, Beta: Tensor, G: Tensor, Msk: Tensor, batch_size: int, seq_len: int, cu_seqlens: Tensor | None = ABSENT
 ) -> Tensor:
@@ -81,7 +89,7 @@ def pto_gdn_scaled_dot_kkt(
     return stages.scores(K, _by_token(G), _by_token(Beta), Msk).to(K.dtype)
 
 
-@native("pto_gdn_wy_fast", fake=_fake_wy)
+@native_on_sequences("pto_gdn_wy_fast", fake=_fake_wy)
 def pto_gdn_wy_fast(
     K: Tensor,
     V: Tensor,
@@ -120,11 +128,11 @@ def pto_chunk_h(
     Returns:
         The state S that each chunk receives, [NC, H, K, V]; V_new = U - W S, [T, H, V]; and each sequence's last state.
     """
-    sizes = (batch_size, seq_len, total_chunks, chunk_size)
-    return _gdn_states(K, W, U, G, unless_absent(cu_seqlens), *sizes, initial_state, True)
+    sizes = _required("pto_chunk_h", batch_size=batch_size, seq_len=seq_len, total_chunks=total_chunks)
+    return _gdn_states(K, W, U, G, unless_absent(cu_seqlens), *sizes, chunk_size, initial_state, True)
 
 
-@native("pto_gdn_chunk_o", fake=_fake_output)
+@native_on_sequences("pto_gdn_chunk_o", fake=_fake_output)
 def pto_gdn_chunk_o(
     Q: Tensor,
     K: Tensor,
@@ -147,7 +155,7 @@ def pto_gdn_chunk_o(
     return stages.output(Q, K, V, S.unflatten(0, (count, len(G))), _by_token(G), Msk).to(Q.dtype)
 
 
-@native("pto_kda_gate_cumsum", fake=fake_in_fp32)
+@native_on_sequences("pto_kda_gate_cumsum", fake=fake_in_fp32)
 def pto_kda_gate_cumsum(
     g: Tensor, batch_size: int, seq_len: int, cu_seqlens: Tensor | None = ABSENT, *, chunk_size: int = _CHUNK
 ) -> Tensor:
@@ -155,7 +163,7 @@ def pto_kda_gate_cumsum(
     return PlainStages("pto_kda_gate_cumsum", g, chunk_size, batch_size, seq_len, cu_seqlens).cumsum(g)
 
 
-@native("pto_kda_kkt", fake=_fake_kda_scores)
+@native_on_sequences("pto_kda_kkt", fake=_fake_kda_scores)
 def pto_kda_kkt(
     K: Tensor,
     G_cs: Tensor,
@@ -174,7 +182,7 @@ def pto_kda_kkt(
     return stages.scores(_by_token(K), _by_token(G_cs), _by_token(Beta), None).to(K.dtype)
 
 
-@native("pto_kda_wy", fake=lambda *args, **kwargs: tuple(reversed(_fake_wy(*args, **kwargs))))
+@native_on_sequences("pto_kda_wy", fake=lambda *args, **kwargs: tuple(reversed(_fake_wy(*args, **kwargs))))
 def pto_kda_wy(
     K: Tensor,
     V: Tensor,
@@ -209,12 +217,12 @@ def pto_kda_chunk_h(
     output_final_state: bool = False,
 ) -> tuple[Tensor, ...]:
     """As `pto_chunk_h`, with K [HK, T, K] and G [H, T, K]. Returns (S, V_corr), and the last states too if asked."""
-    sizes = (batch_size, seq_len, total_chunks, chunk_size)
-    results = _kda_states(K, W, U, G, unless_absent(cu_seqlens), *sizes, initial_state, output_final_state)
+    sizes = _required("pto_kda_chunk_h", batch_size=batch_size, seq_len=seq_len, total_chunks=total_chunks)
+    results = _kda_states(K, W, U, G, unless_absent(cu_seqlens), *sizes, chunk_size, initial_state, output_final_state)
     return results if output_final_state else results[:2]
 
 
-@native("pto_kda_chunk_o", fake=_fake_output)
+@native_on_sequences("pto_kda_chunk_o", fake=_fake_output)
 def pto_kda_chunk_o(
     Q: Tensor,
     K: Tensor,

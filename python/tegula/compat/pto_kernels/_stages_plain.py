@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 from tegula._operator import refuse
 from tegula._sequences import Chunks, sequence_bounds
-from tegula.compat.pto_kernels._conventions import product, unless_absent
+from tegula.compat.pto_kernels._conventions import has_values, product, unless_absent
 
 # With a gate for each channel, this many tokens at a time meet each other pair by pair.
 _GROUP = 16
@@ -31,8 +31,7 @@ def _pairs(readers: Tensor, keys: Tensor, exponents: Tensor, visible: Tensor) ->
 
 def _has_pivots(sums: Tensor, mask: Tensor) -> bool:
     """Whether each decay splits safely at a token between its ends. That takes a look at the values."""
-    has_no_values = sums.is_meta or torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
-    if has_no_values or sums.shape[3] == 1:
+    if not has_values(sums) or sums.shape[3] == 1:
         return False
     return not mask.triu(1).any() and not (sums.diff(dim=2).relu().sum(2) > _MOST_GROWTH).any()
 
@@ -78,7 +77,7 @@ class PlainStages:
 
     def expect_chunks(self, argument: str, count: int) -> None:
         if self._heads and count != sum(self._chunks.counts):
-            refuse(self._name, argument, f"right for {sum(self._chunks.counts)} chunks", count)
+            refuse(self._name, argument, f"right for {sum(self._chunks.counts)} chunks", f"a count of {count}")
 
     def cumsum(self, gates: Tensor) -> Tensor:
         return self._chunks.join(self._chunks.split(gates.float()).cumsum(1))
