@@ -88,6 +88,27 @@ def test_gradient_of_a_large_matrix(upper):
     assert_accurate(got, strict(-inverse.T @ seed.double() @ inverse.T, upper), 3 * 403)
 
 
+@each_triangle
+@pytest.mark.parametrize("n", [180, 512])
+def test_the_gradient_is_as_stable_as_substitution(upper, n):
+    """With the result's corner as the loss, the gradient is the product of one row and one column of the inverse."""
+    m, seed = torch.full((n, n), 1.99, requires_grad=True), torch.zeros(n, n)
+    seed[(0, -1) if upper else (-1, 0)] = 1
+    (got,) = torch.autograd.grad(tegula.unit_tri_inv(m, upper=upper), m, seed)
+    inverse = exact_inverse(m.detach(), upper)
+    assert relative_error(got, strict(-inverse.T @ seed.double() @ inverse.T, upper)) <= 2e-6
+
+
+def test_a_tiny_scale_is_refused_by_its_value():
+    with pytest.raises(ValueError, match=r"scale_value must .*, got 1e-09"):
+        pto_kernels.pto_tri_inv_ns(torch.zeros(2, 2), scale_value=1e-9)
+
+
+def test_a_cpu_tensor_of_one_element_means_no_cu_seqlens_on_any_device():
+    m = torch.empty(2, 10, 3, 4, device="meta")
+    assert pto_kernels.pto_tri_inv_rec_unroll(m, torch.zeros(1), True).shape == m.shape
+
+
 @pytest.mark.parametrize("name", ["pto_tri_inv", "pto_tri_inv_rec_unroll"])
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_ones_invert_exactly(name, dtype):

@@ -151,6 +151,21 @@ class Inversion {
 
   const Square& inverse() const { return x_; }
 
+  // Substitution, whose strips of columns do not depend on each other.
+  void sweep() const {
+    const bool upper = m_.part == MatrixPart::upper;
+    const auto solve = [&](Range cols) {
+      Scratch scratch;
+      Sweep(scratch, m_.rows, cols.size(), upper).invert(x_, m_, cols);
+    };
+    if (m_.rows < kLarge) return solve({0, m_.cols});
+    const Index strips = ceil_div(m_.cols, kStrip);
+    parallel_for(strips, [&](Index index) {
+      const Index longest_first = upper ? strips - 1 - index : index;
+      solve(piece({0, m_.cols}, longest_first * kStrip, kStrip));
+    });
+  }
+
   // Inverts both halves of a diagonal block, and then merges them: in a lower triangle, X21 = -X22 M21 X11.
   void recurse(Range block) {
     const bool upper = m_.part == MatrixPart::upper;
@@ -246,7 +261,7 @@ void invert_by_products(const MatrixView& out, const MatrixView& m, const TriInv
 
 void find_gradient(const MatrixView& d_m, const MatrixView& m, const MatrixView& d_out, bool upper) {
   Inversion inversion(m, upper ? MatrixPart::upper : MatrixPart::lower);
-  inversion.recurse({0, m.rows});
+  inversion.sweep();
   inversion.store_gradient(d_m, d_out);
 }
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <sstream>
 #include <string>
 #include <vector>
 
@@ -83,7 +84,9 @@ Tensor pto_tri_inv_ns(const Tensor& m, Index num_iters, double scale_value) {
   if (num_iters < 0) call.refuse("num_iters", "at least 0", std::to_string(num_iters));
   // Any other start diverges, or is zero in fp32.
   if (scale_value != 0 && !(static_cast<float>(scale_value) > 0.5f && scale_value <= 1e30)) {
-    call.refuse("scale_value", "0, or above 0.5 and at most 1e30", std::to_string(scale_value));
+    std::ostringstream got;
+    got << scale_value;
+    call.refuse("scale_value", "0, or above 0.5 and at most 1e30", got.str());
   }
   return invert(call, m, DType::f32, newton_schulz(MatrixPart::whole, m.size(-1), num_iters, scale_value));
 }

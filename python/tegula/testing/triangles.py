@@ -20,6 +20,7 @@ TRIANGLES: dict[str, Callable[[int, int], Tensor]] = {
     "Correlated keys, beta 1.9": lambda count, n: 1.9 * _products_of_keys(count, n, 3),
     "All ones": lambda count, n: torch.ones(count, n, n),
     "All 1.9": lambda count, n: torch.full((count, n, n), 1.9),
+    "All 1.99": lambda count, n: torch.full((count, n, n), 1.99),
     "U(0, 0.5)": lambda count, n: 0.5 * torch.rand(count, n, n),
     "U(-1, 1)": lambda count, n: 2 * torch.rand(count, n, n) - 1,
 }

@@ -79,6 +79,8 @@ def samples(draw: Draw) -> Iterator[Arguments]:
         yield dict(m=mild(draw, *shape), upper=True)
     for upper, method in enumerate(["column_sweep", "recursive", "newton_schulz", "neumann"]):
         yield dict(m=mild(draw, 2, 50, 50), upper=upper % 2 == 1, method=method)
+    # Large enough for threads to share its products.
+    yield dict(m=mild(draw, 197, 197), upper=True, method="recursive")
 
 
 def named_samples(name: str, draw: Draw) -> Iterator[Arguments]:
