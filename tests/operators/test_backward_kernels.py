@@ -15,7 +15,8 @@ def test_values(trainable, types, instruction_set):
 
 
 @pytest.mark.parametrize("check", STRUCTURAL_CHECKS)
-def test_with_mixed_types(check, trainable, instruction_set):
+def test_with_mixed_types(check, trainable):
+    """On the active instruction set. The next test has the others."""
     check_each(check, trainable, gradient_samples(trainable, Draw("mixed", seed=1)))
 
 
