@@ -46,7 +46,7 @@ class Launch {
     if (schedule_.cuts > 0) parallel_for(segments_ * heads_ * schedule_.slices, [this](Index task) { sweep(task); });
     const Index key_heads = heads_ == 0 ? 0 : rule_.k.sizes[2];
     schedule_.run(segments_ * key_heads, [&](Index task) { differentiate_group(task / key_heads, task % key_heads); });
-    if (params_.d_a_log || params_.d_dt_bias) store_gate_sums();
+    if (rule_.activates_gate()) store_gate_sums();
   }
 
  private:
@@ -137,7 +137,7 @@ class Launch {
       std::fill(total[0], total[2], 0.0f);
       for (Index segment = 0; segment < segments_; ++segment) {
         const auto plus = [](simd::F32 a, simd::F32 b) { return a + b; };
-        map_row(total.data, 2 * total.stride, plus, total.data, gate_sums(segment, head).data);
+        map_row(total.data, 2 * total.stride, plus, total.data, gate_sums_[2 * (segment * heads_ + head)]);
       }
       const auto store = [&](const TensorView& destination, Index row, bool by_channel) {
         if (!destination) return;

@@ -151,9 +151,9 @@ std::vector<Tensor> run_backward(const OptionalTensor& d_out, const OptionalTens
 // The dispatcher passes the members of Arguments one by one.
 template <class... Members>
 struct Unpacked {
-  template <const Form& form>
+  template <const Form* form>
   static std::tuple<Tensor, Tensor> forward(Members... members) {
-    return run_forward(form, {members...});
+    return run_forward(*form, {members...});
   }
 
   static std::vector<Tensor> backward(const OptionalTensor& d_out, const OptionalTensor& d_final_state,
@@ -167,10 +167,10 @@ using Maybe = const OptionalTensor&;
 using Rule = Unpacked<Given, Given, Given, Maybe, Maybe, Maybe, Maybe, Maybe, Maybe, Maybe, Maybe,
                       std::optional<double>, bool, double, bool, bool, double>;
 
-constexpr auto& chunk_gated_delta_rule = Rule::forward<kChunkRule>;
-constexpr auto& fused_recurrent_gated_delta_rule = Rule::forward<kRecurrentRule>;
-constexpr auto& chunk_kda = Rule::forward<kChunkKda>;
-constexpr auto& fused_recurrent_kda = Rule::forward<kRecurrentKda>;
+constexpr auto& chunk_gated_delta_rule = Rule::forward<&kChunkRule>;
+constexpr auto& fused_recurrent_gated_delta_rule = Rule::forward<&kRecurrentRule>;
+constexpr auto& chunk_kda = Rule::forward<&kChunkKda>;
+constexpr auto& fused_recurrent_kda = Rule::forward<&kRecurrentKda>;
 constexpr auto& delta_rule_backward = Rule::backward;
 
 // The default lets exported graphs that have no such argument load.

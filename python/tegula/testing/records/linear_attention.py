@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 import tegula
@@ -289,15 +290,21 @@ def gradient_terms(arguments: Arguments, name: str) -> int:
 
 
 def cancelled(arguments: Arguments, name: str) -> Tensor | float:
-    """dt_bias gets the sum of g's gradients over all tokens. Those have either sign, so it may be far smaller."""
-    if name != "dt_bias":
+    """The gate's parameters get sums over all tokens, of terms of either sign. Neighbours share most of what they are
+    made of, so their errors add up, and do not cancel as the terms do."""
+    if name not in ("A_log", "dt_bias"):
         return 0.0
-    g = arguments["g"].detach().double().requires_grad_()
+    exact = in_float64(arguments)
+    g = exact["g"].detach().requires_grad_()
     with torch.enable_grad():
-        out = gated_delta_rule(**in_float64(arguments) | {"g": g})[0]
+        out = gated_delta_rule(**exact | {"g": g})[0]
     assert out is not None
-    (of_tokens,) = torch.autograd.grad(out, g, Draw().normal(*out.shape).double())
-    return of_tokens.square().sum((0, 1)).sqrt().flatten()
+    (terms,) = torch.autograd.grad(out, g, Draw().normal(*out.shape).double())
+    if name == "dt_bias":
+        return torch.sum(terms.abs(), (0, 1)).flatten()
+    x = g.detach() + (exact["dt_bias"].reshape(g.shape[2:]) if "dt_bias" in exact else 0)
+    by_a_log: Tensor = terms * (x if "lower_bound" in exact else F.softplus(x) / x.sigmoid())
+    return by_a_log.abs().transpose(0, 2).flatten(1).sum(1)
 
 
 def differs_by_column(arguments: Arguments) -> bool:
