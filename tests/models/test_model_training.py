@@ -64,7 +64,8 @@ def joined(gradients):
 @pytest.mark.parametrize("lora", [False, True], ids=["all weights", "lora"])
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 2**-7)], ids=["fp32", "bf16"])
 def test_the_loss_curve_is_the_plain_models(dtype, tolerance, lora):
-    plain = with_lora(well_conditioned(dtype)) if lora else well_conditioned(dtype)
+    plain = build() if dtype == torch.float32 else well_conditioned(dtype)
+    plain = with_lora(plain) if lora else plain
     plain.gradient_checkpointing_enable()
     fast = tegula.accelerate(copy.deepcopy(plain))
     called = operators_called(lambda: gradients_of(fast))
