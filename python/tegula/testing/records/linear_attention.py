@@ -266,7 +266,8 @@ def recurrent_benchmarks(kda: bool = False) -> Iterator[Benchmark]:
         def pytorch() -> object:
             q, k, v, g, beta = (arguments[name].float().transpose(1, 2) for name in ("q", "k", "v", "g", "beta"))
             decayed = state * g.reshape(batch, 16, -1, 1).exp()
-            final = decayed.addcmul_(k.mT, beta[..., None] * (v - k @ decayed))
+            add_product = decayed.addcmul if decayed.requires_grad else decayed.addcmul_
+            final = add_product(k.mT, beta[..., None] * (v - k @ decayed))
             return (q * 128**-0.5 @ final).transpose(1, 2).to(arguments["v"].dtype), final
 
         label = f"{types} B={batch} T=1 H=16"
