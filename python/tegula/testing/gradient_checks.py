@@ -38,8 +38,11 @@ def _results(function: Callable[..., Any], record: Record, arguments: Arguments)
 
 
 def draw_seeds(record: Record, arguments: Arguments) -> Seeds:
-    draw = Draw(seed=7)
-    return {name: draw.normal(*y.shape).to(y.dtype) for name, y in _results(record.operator, record, arguments).items()}
+    """A result that is copied into an argument is made in the main input's type, and gets its gradient in that too."""
+    draw, results = Draw(seed=7), _results(record.operator, record, arguments)
+    is_copied = any(arguments.get(name) is not None for name in record.mutates)
+    made_in = arguments[record.main_input].dtype if is_copied else torch.float32
+    return {name: draw.normal(*y.shape).to(made_in).to(y.dtype) for name, y in results.items()}
 
 
 def gradients_of(
@@ -94,7 +97,11 @@ def check_subsets(record: Record, arguments: Arguments) -> None:
                 _assert_gradients(record, arguments, _run(record, arguments, seeds, subset), exact)
     for name, seed in seeds.items() if len(seeds) > 1 else ():
         with context(f"only the {name}"):
-            _check(record, arguments, {name: seed})
+            # These gradients may fade by orders of magnitude from end to end, so their mean says nothing of any one.
+            with_zeros = _run(record, arguments, map_tensors(torch.zeros_like, seeds) | {name: seed})
+            for each, gradient in _run(record, arguments, {name: seed}).items():
+                if not torch.equal(gradient, with_zeros[each]):
+                    raise AssertionError(f"the gradient of {each} is not the one that seeds of zero give")
 
 
 def check_layouts(record: Record, arguments: Arguments) -> None:

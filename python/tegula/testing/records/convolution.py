@@ -168,6 +168,14 @@ def gradient_terms(arguments: Arguments, name: str) -> int:
     return taps(arguments) + (x.numel() // max(x.shape[1], 1) if name in ("weight", "bias") else taps(arguments))
 
 
+def cancelled(arguments: Arguments, name: str) -> float:
+    """silu's slope is two terms that cancel at its minimum, where a lone output has no others to give their size."""
+    if arguments["x"].numel() != 1 or arguments.get("activation") is None:
+        return 0.0
+    factor = {"weight": arguments["x"], "bias": torch.ones(())}.get(name, arguments["weight"])
+    return float(factor.abs().max())
+
+
 def result_types(arguments: Arguments) -> tuple[torch.dtype, ...]:
     return arguments["x"].dtype, arguments["final_states_out" if "final_states_out" in arguments else "x"].dtype
 
@@ -182,7 +190,7 @@ CAUSAL_CONV1D_FN = Record(
     terms=taps,
     result_types=result_types,
     mutates=("final_states_out",),
-    backward=BackwardKernel(gradient_terms),
+    backward=BackwardKernel(gradient_terms, cancelled),
 )
 CAUSAL_CONV1D_UPDATE = Record(
     "causal_conv1d_update",
@@ -193,5 +201,5 @@ CAUSAL_CONV1D_UPDATE = Record(
     update_benchmarks,
     terms=taps,
     mutates=("conv_state",),
-    backward=BackwardKernel(gradient_terms),
+    backward=BackwardKernel(gradient_terms, cancelled),
 )
