@@ -172,7 +172,7 @@ def cancelled(arguments: Arguments, name: str) -> float:
     """silu's slope is two terms that cancel at its minimum, where a lone output has no others to give their size."""
     if arguments["x"].numel() != 1 or arguments.get("activation") is None:
         return 0.0
-    factor = {"weight": arguments["x"], "bias": torch.ones(())}.get(name, arguments["weight"])
+    factor = torch.ones(()) if name == "bias" else arguments["x" if name == "weight" else "weight"]
     return float(factor.abs().max())
 
 
