@@ -16,6 +16,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from tegula import _native  # noqa: F401 (loading the libraries defines torch.ops.tegula)
 from tegula._autograd import Backward, Derivative
+from tegula._cuda import CudaKernel, register_cuda_kernel
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -197,16 +198,24 @@ def _autograd_route(
 
 
 def native(
-    name: str, *, fake: Callable[..., Any] | None = None, backward: Backward | None = None, composite: bool = False
+    name: str,
+    *,
+    fake: Callable[..., Any] | None = None,
+    backward: Backward | None = None,
+    composite: bool = False,
+    cuda: CudaKernel | None = None,
 ) -> Callable[[Function], Function]:
     """Makes a function run `torch.ops.tegula.NAME`, whose schema must have the same arguments and defaults.
 
     The function's body, in plain PyTorch, serves other devices and the derivatives that `backward` does not give.
     Unless `fake` is given, it also tells torch.compile the shapes and types of the results, which are then contiguous.
     A `composite` body leaves its work, and so its gradients and its warnings, to other operators.
+    `cuda` says that the operator has a CUDA kernel, which a build for that target then uses.
     """
     kernel, direct = getattr(torch.ops.tegula, name).default, getattr(torch.ops.tegula, name).direct
     mutated = [(index, argument.name) for index, argument in enumerate(kernel._schema.arguments) if argument.is_write]
+
+    runs_on_gpu = cuda and register_cuda_kernel(name, cuda)
 
     def decorate(plain: Function) -> Function:
         derivative = Derivative(kernel, plain, backward) if backward else None
@@ -226,6 +235,8 @@ def native(
         @functools.wraps(plain)
         def call(*args: Any, **kwargs: Any) -> Any:
             obstacle = _obstacle((*args, *kwargs.values()) if kwargs else args)
+            if obstacle == "cuda" and runs_on_gpu and runs_on_gpu(args, kwargs):
+                obstacle = None
             compiling = torch.compiler.is_compiling()
             forced = not compiling and _routing.force_plain
 
