@@ -10,6 +10,8 @@ from tegula.testing.inputs import Arguments, Draw, in_float64
 from tegula.testing.record import BackwardKernel, Benchmark, Invalid, Record, spoil
 
 SHAPES = [(5, 70), (1,), (3, 1), (2, 3, 15), (4, 16), (2, 2, 3, 33), (2, 4099), (301, 129), (0, 8), (3, 0)]
+# On a GPU, these move in packets, and a row falls to part of a warp, to a block, and to several blocks.
+SHAPES += [(37, 64), (3, 1544), (2, 32776)]
 
 
 def rms_norm(x: Tensor, weight: Tensor | None = None, eps: float = 1e-6, weight_offset: float = 0.0) -> Tensor:
