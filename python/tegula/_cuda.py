@@ -55,4 +55,17 @@ def register_cuda_kernel(name: str, kernel: CudaKernel) -> Callable[[Sequence[An
     return serves if IS_BUILT else None
 
 
+def declined(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
+    """What a kernel of this build is not for, given a valid call on CUDA tensors that it does not serve."""
+    tensors = [argument for argument in (*args, *kwargs.values()) if isinstance(argument, Tensor)]
+    for tensor in tensors:
+        if type(tensor) not in ORDINARY_TYPES:
+            return f"the tensor subclass {type(tensor).__name__}"
+    if not all(tensor.is_cuda for tensor in tensors):
+        return "a mix of devices"
+    if not drives(tensors[0].device.index):
+        return "GPUs older than sm_{}{}".format(*OLDEST_CAPABILITY)
+    return f"a last dimension above {cuda_kernels[name].widest}"
+
+
 _drives_uncached = drives.__wrapped__

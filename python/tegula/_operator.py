@@ -16,7 +16,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from tegula import _native  # noqa: F401 (loading the libraries defines torch.ops.tegula)
 from tegula._autograd import Backward, Derivative
-from tegula._cuda import CudaKernel, register_cuda_kernel
+from tegula._cuda import CudaKernel, declined, register_cuda_kernel
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -27,6 +27,7 @@ class FallbackWarning(UserWarning):
 
 class _Routing(threading.local):
     force_plain = False
+    forbid_plain = False
 
 
 # The key under which every fallback for the sake of gradients warns.
@@ -53,6 +54,16 @@ def plain_pytorch() -> Iterator[None]:
         yield
     finally:
         _routing.force_plain = previous
+
+
+@contextlib.contextmanager
+def kernels_only() -> Iterator[None]:
+    """Makes this thread's eager calls raise where they would run as plain PyTorch."""
+    previous, _routing.forbid_plain = _routing.forbid_plain, True
+    try:
+        yield
+    finally:
+        _routing.forbid_plain = previous
 
 
 def under_transform() -> bool:
@@ -161,9 +172,11 @@ def _is_recorded() -> bool:
     return bool(torch._C._len_torch_dispatch_stack() or torch._C._is_tracing())
 
 
-def _warn_of_fallback(name: str, obstacle: str) -> None:
+def _warn_of_fallback(name: str, obstacle: str, limit: str | None = None) -> None:
+    """`limit` says which calls a kernel that does exist leaves out."""
     lack = "needs gradients" if obstacle == GRADIENTS else f"has no {obstacle} kernel"
-    warn_once(obstacle, f"tegula.{_public(name)} {lack}, so it runs as plain PyTorch", stacklevel=4)
+    key, lack = (limit, f"{lack} for {limit}") if limit else (obstacle, lack)
+    warn_once(key, f"tegula.{_public(name)} {lack}, so it runs as plain PyTorch", stacklevel=4)
 
 
 def _backward_operator(derivative: Derivative) -> Callable[..., Any]:
@@ -251,8 +264,11 @@ def native(
                 if derivative is not None and not under_transform() and derivative.serves(args, kwargs):
                     return differentiate(derivative, args, kwargs)
                 if obstacle and obstacle != "meta":
-                    if not composite:
-                        _warn_of_fallback(name, obstacle)
+                    if not compiling and _routing.forbid_plain:
+                        raise RuntimeError(f"tegula.{_public(name)} would run as plain PyTorch, because of {obstacle}")
+                    if not compiling and not composite:
+                        limit = declined(name, args, kwargs) if obstacle == "cuda" and runs_on_gpu else None
+                        _warn_of_fallback(name, obstacle, limit)
                     return plain(*args, **kwargs)
 
             if compiling:
