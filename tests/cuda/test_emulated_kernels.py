@@ -2,36 +2,27 @@
 
 import pytest
 from emulation import emulated_gpu
+from operator_helpers import check_each
 
-from tegula._cuda import cuda_kernels
 from tegula.testing import checks
-from tegula.testing.inputs import Draw, describe
-from tegula.testing.record import load_records
-
-each_operator = pytest.mark.parametrize("name", [name for name in load_records() if name in cuda_kernels])
+from tegula.testing.gpu import kernel_samples
+from tegula.testing.inputs import Draw
 
 
-def run_samples(name, check, types):
-    record = load_records()[name]
+def run_samples(record, check, types):
     with emulated_gpu():
-        for arguments in record.samples(Draw(types)):
-            if cuda_kernels[name].takes(arguments[record.main_input]):
-                with checks.context(describe(arguments)):
-                    check(record, arguments)
+        check_each(check, record, kernel_samples(record, Draw(types)))
 
 
-@each_operator
-def test_values(name, types):
-    run_samples(name, checks.check_values, types)
+def test_values(record, types):
+    run_samples(record, checks.check_values, types)
 
 
-@each_operator
-def test_layouts(name):
-    run_samples(name, checks.check_layouts, "mixed")
+def test_layouts(record):
+    run_samples(record, checks.check_layouts, "mixed")
 
 
-@each_operator
 @pytest.mark.slow
 @pytest.mark.parametrize("check", [checks.check_layouts, checks.check_broadcasts])
-def test_strides_in_every_type(name, check, types):
-    run_samples(name, check, types)
+def test_strides_in_every_type(record, check, types):
+    run_samples(record, check, types)
