@@ -35,9 +35,22 @@ float f16_value(Word bits) {
 
 float flushed(float x) { return std::fabs(x) < std::numeric_limits<float>::min() ? std::copysign(0.0f, x) : x; }
 
-float towards_zero(double exact) {
-  const auto rounded = static_cast<float>(exact);
-  return std::fabs(rounded) > std::fabs(exact) ? __uint_as_float(__float_as_uint(rounded) - 1) : rounded;
+// A tensor core keeps two more bits than the largest term has, and cuts off the rest of each term and of the sum.
+float truncated_sum(const std::array<float, 17>& terms) {
+  float largest = 0;
+  float plain = 0;
+  for (const float term : terms) {
+    largest = std::max(largest, std::fabs(term));
+    plain += term;
+  }
+  if (largest == 0 || !std::isfinite(plain)) return plain;
+  const double unit = __uint_as_float(__float_as_uint(largest) & 0x7f800000) * 0x1p-25;
+  const double scale = 1 / unit;
+  Index units = 0;
+  for (const float term : terms) units += static_cast<Index>(term * scale);
+  const double sum = static_cast<double>(units) * unit;
+  const auto rounded = static_cast<float>(sum);
+  return std::fabs(rounded) > std::fabs(sum) ? __uint_as_float(__float_as_uint(rounded) - 1) : rounded;
 }
 
 template <class Lane>
@@ -120,13 +133,14 @@ void mma(Floats<4>& c, const Words<4>& a, Word b_left, Word b_right) {
     for (int row = 0; row < 16; ++row) {
       for (int col = 0; col < 8; ++col) {
         float& result = lane_of<Lane>(lanes, row % 8 * 4 + col / 2).c[row / 8 * 2 + col % 2];
-        double sum = result;
+        std::array<float, 17> terms{result};
         for (int pair = 0; pair < 8; ++pair) {
           const Pair& left = lane_of<Lane>(lanes, row % 8 * 4 + pair % 4).a[pair / 4 * 2 + row / 8];
           const Pair& right = lane_of<Lane>(lanes, col * 4 + pair % 4).b[pair / 4];
-          sum += double{left[0] * right[0]} + double{left[1] * right[1]};
+          terms[2 * pair + 1] = left[0] * right[0];
+          terms[2 * pair + 2] = left[1] * right[1];
         }
-        result = towards_zero(sum);
+        result = truncated_sum(terms);
       }
     }
   });
