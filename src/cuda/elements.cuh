@@ -2,6 +2,7 @@
 
 // Elements of any float type, whose type is a run-time value. The compiler folds it away where it is a constant.
 
+#include <cstddef>
 #include <cstdint>
 
 #include "core/tensor_view.h"
@@ -21,10 +22,12 @@ TEGULA_DEVICE Word pack(float first, float second, DType dtype) {
 
 // Loading and widening are apart, so that a thread can start several loads before it waits for the first.
 TEGULA_DEVICE Word load_bits(const void* data, DType dtype, Index offset) {
-  return dtype == DType::f32 ? static_cast<const Word*>(data)[offset] : static_cast<const std::uint16_t*>(data)[offset];
+  const void* address = static_cast<const std::byte*>(data) + offset * (dtype == DType::f32 ? 4 : 2);
+  return dtype == DType::f32 ? *static_cast<const Word*>(address) : *static_cast<const std::uint16_t*>(address);
 }
 TEGULA_DEVICE float widen(Word bits, DType dtype) {
-  return dtype == DType::f32 ? __uint_as_float(bits) : unpack(bits, dtype)[0];
+  const float as_f16 = unpack_f16(bits)[0];  // Inside the choice, it would cost a branch.
+  return dtype == DType::f16 ? as_f16 : __uint_as_float(bits << (dtype == DType::bf16 ? 16 : 0));
 }
 
 TEGULA_DEVICE float load(const TensorView& view, Index offset) {
