@@ -17,8 +17,9 @@ set(CMAKE_CUDA_COMPILER_LAUNCHER "${CMAKE_CXX_COMPILER_LAUNCHER}")
 # Linked in, so that the libraries need only a driver, whichever CUDA release PyTorch brings.
 set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
 
-# The first flag lets device code use std::array and core's constexpr functions.
-set(cuda_flags --expt-relaxed-constexpr "-Xcompiler=-Wall,-Wextra,-ffile-prefix-map=${PROJECT_SOURCE_DIR}/=")
+# The first flag lets device code use std::array and core's constexpr functions. The host's compiler sees device
+# functions without their bodies, so -Wextra is left to the emulator's build.
+set(cuda_flags --expt-relaxed-constexpr "-Xcompiler=-Wall,-ffile-prefix-map=${PROJECT_SOURCE_DIR}/=")
 if(TEGULA_WERROR)
   list(APPEND cuda_flags --Werror=all-warnings)
 endif()
