@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include "core/tensor_view.h"
 #include "cuda/instructions.cuh"
@@ -40,6 +41,27 @@ TEGULA_DEVICE void store(const TensorView& view, Index offset, float value) {
   } else {
     static_cast<std::uint16_t*>(view.data)[offset] = static_cast<std::uint16_t>(pack(value, 0, view.dtype));
   }
+}
+
+// Calls use.operator()<Type>(), typically a `[&]<DType Type>()`. In a kernel, that is one branch for many elements.
+template <class Use>
+constexpr void with_float_type(DType dtype, Use use) {
+  if (dtype == DType::f32) return use.template operator()<DType::f32>();
+  return dtype == DType::bf16 ? use.template operator()<DType::bf16>() : use.template operator()<DType::f16>();
+}
+
+// The bits of an element whose type is a constant.
+template <DType Type>
+using Stored = std::conditional_t<Type == DType::f32, Word, std::uint16_t>;
+
+template <DType Type>
+TEGULA_DEVICE Stored<Type>* elements_of(const TensorView& view) {
+  return static_cast<Stored<Type>*>(view.data);
+}
+
+template <DType Type>
+TEGULA_DEVICE Stored<Type> narrow(float value) {
+  return static_cast<Stored<Type>>(Type == DType::f32 ? __float_as_uint(value) : pack(value, 0, Type));
 }
 
 TEGULA_DEVICE Index load_integer(const TensorView& view, Index offset) {

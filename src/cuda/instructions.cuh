@@ -10,6 +10,7 @@
 #include <cstdint>
 
 #include "core/api.h"
+#include "core/index.h"
 #include "cuda/words.cuh"
 
 #define TEGULA_DEVICE __device__ __forceinline__
@@ -48,6 +49,21 @@ TEGULA_DEVICE float reciprocal(float x) {
   float result;
   asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
   return result;
+}
+
+// 2^x, good to two units in the last place. A denormal result is zero.
+TEGULA_DEVICE float power_of_two(float x) {
+  float result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
+// global + count. Left to itself, the compiler works out each address of an unrolled loop afresh, under its condition.
+template <class T>
+TEGULA_DEVICE T* advanced(T* global, Index count) {
+  asm("add.s64 %0, %0, %1;" : "+l"(global) : "l"(count * Index{sizeof(T)}));
+  __builtin_assume(__isGlobal(global));
+  return global;
 }
 
 // Every lane of the warp must take part in a shuffle, a matrix load or a product.

@@ -49,7 +49,7 @@ struct DensePackets {
     return values;
   }
 
-  static TEGULA_DEVICE void store(const TensorView& view, Index offset, const Floats<Length>& values) {
+  static TEGULA_DEVICE Bits narrow(const Floats<Length>& values) {
     Bits bits;
     TEGULA_UNROLL
     for (int i = 0, first = 0; i < kWords; ++i, first += Length / kWords) {
@@ -59,10 +59,13 @@ struct DensePackets {
         bits[i] = pack(values[first], values[first + 1], Type);
       }
     }
-    *address(view, offset) = bits;
+    return bits;
   }
 
- private:
+  static TEGULA_DEVICE void store(const TensorView& view, Index offset, const Floats<Length>& values) {
+    *address(view, offset) = narrow(values);
+  }
+
   static TEGULA_DEVICE Bits* address(const TensorView& view, Index offset) {
     return reinterpret_cast<Bits*>(static_cast<char*>(view.data) + offset * size_of(Type));
   }

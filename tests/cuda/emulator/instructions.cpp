@@ -91,6 +91,7 @@ Word pack_f16(float first, float second) { return f16_bits(first) | f16_bits(sec
 Pair unpack_f16(Word pair) { return {f16_value(pair), f16_value(pair >> 16)}; }
 Word max_halves(Word a, Word b) { return std::max(a & 0xffff, b & 0xffff) | std::max(a >> 16, b >> 16) << 16; }
 float reciprocal(float x) { return flushed(1 / flushed(x)); }
+float power_of_two(float x) { return flushed(std::exp2(x)); }
 
 float from_lane(float value, int lane) {
   struct Lane {

@@ -38,6 +38,12 @@ Word pack_f16(float first, float second);
 Pair unpack_f16(Word pair);
 Word max_halves(Word a, Word b);
 float reciprocal(float x);
+float power_of_two(float x);
+
+template <class T>
+T* advanced(T* global, Index count) {
+  return global + count;
+}
 
 float from_lane(float value, int lane);
 inline float from_lane_xor(float value, int mask) { return from_lane(value, static_cast<int>(threadIdx.x) ^ mask); }
