@@ -74,7 +74,7 @@ def mild(draw: Draw, *shape: int) -> Tensor:
 
 
 def samples(draw: Draw) -> Iterator[Arguments]:
-    for shape in [*SHAPES, (2, 64, 64), (19, 11, 11), (150, 150)]:
+    for shape in [*SHAPES, (3, 32, 32), (2, 64, 64), (100, 100), (19, 11, 11), (150, 150)]:
         yield dict(m=mild(draw, *shape))
         yield dict(m=mild(draw, *shape), upper=True)
     for upper, method in enumerate(["column_sweep", "recursive", "newton_schulz", "neumann"]):
