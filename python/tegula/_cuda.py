@@ -37,6 +37,11 @@ def drives(index: int) -> bool:
     return IS_BUILT and torch.cuda.get_device_capability(index) >= OLDEST_CAPABILITY
 
 
+def on_driven_gpu(tensor: Tensor) -> bool:
+    # torch.compile warns of a cache that it has to trace through.
+    return tensor.is_cuda and (_drives_uncached if torch.compiler.is_compiling() else drives)(tensor.device.index)
+
+
 def register_cuda_kernel(name: str, kernel: CudaKernel) -> Callable[[Sequence[Any], Mapping[str, Any]], bool] | None:
     """If this build has the kernel, returns the test of whether it serves a call, whose arguments are unchecked."""
     cuda_kernels[name] = kernel
@@ -49,8 +54,7 @@ def register_cuda_kernel(name: str, kernel: CudaKernel) -> Callable[[Sequence[An
         for argument in (*args, *kwargs.values()):
             if isinstance(argument, Tensor) and (type(argument) not in ORDINARY_TYPES or not argument.is_cuda):
                 return False
-        # torch.compile warns of a cache that it has to trace through.
-        return (_drives_uncached if torch.compiler.is_compiling() else drives)(first.device.index)
+        return on_driven_gpu(first)
 
     return serves if IS_BUILT else None
 

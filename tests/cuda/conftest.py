@@ -8,7 +8,9 @@ from tegula.cli._devices import driven_gpus
 from tegula.testing.inputs import CPU
 from tegula.testing.record import load_records
 
-sys.path.append(str(Path(__file__).parents[1] / "operators"))
+sys.path += [str(Path(__file__).parents[1] / folder) for folder in ("operators", "models")]
+# transformers would run on flash-linear-attention, which takes minutes to tune itself.
+sys.modules.setdefault("fla", None)
 
 
 @pytest.fixture(params=[name for name, record in load_records().items() if record.cuda_kernel and not record.wraps])

@@ -63,6 +63,7 @@ def test_any_seq_idx_gives_the_references_result(record, device):
     check_each(checks.check_values, on_device(record, device), with_hostile("seq_idx", record, lambda _: range(2)))
 
 
+@pytest.mark.parametrize("device", [pytest.param("emulated", marks=pytest.mark.slow), "gpu"], indirect=True)
 def test_offsets_beyond_32_bits(record, device):
     check = functools.partial(check_far_offsets, memory=untouched_memory(device))
     check_each(check, record, few_kernel_samples(record))

@@ -32,8 +32,8 @@ def describe_gpu(device: torch.device) -> dict[str, Any]:
     return {"device": str(device), "name": card.name, "architecture": f"sm_{card.major}{card.minor}"}
 
 
-def select_device(name: str) -> torch.device:
-    if name == "cpu":
+def select_device(name: str | None) -> torch.device:
+    if name is None or name == "cpu":
         return CPU
     if not (found := re.fullmatch(r"cuda(?::([0-9]+))?", name)):
         raise CommandError(f"--device must be cpu, cuda or cuda:N, got {name!r}")

@@ -186,7 +186,7 @@ def _plot(wording: _Wording, heading: str, limits: Limits, measurements: list[Me
 def run(arguments: argparse.Namespace) -> int:
     records, named = select_records(arguments.operators), bool(arguments.operators)
     _check_arguments(arguments)
-    device = select_device("cpu" if arguments.device is None else arguments.device)
+    device = select_device(arguments.device)
     on_gpu = device.type == "cuda"
     if on_gpu:
         records = _for_gpu(records, named=named)
