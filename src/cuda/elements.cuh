@@ -43,7 +43,7 @@ TEGULA_DEVICE void store(const TensorView& view, Index offset, float value) {
   }
 }
 
-// Calls use.operator()<Type>(), typically a `[&]<DType Type>()`. In a kernel, that is one branch for many elements.
+// Calls use.operator()<Type>(), typically a `[&]<DType Type>`. In a kernel, that is one branch for many elements.
 template <class Use>
 constexpr void with_float_type(DType dtype, Use use) {
   if (dtype == DType::f32) return use.template operator()<DType::f32>();

@@ -98,7 +98,7 @@ void convolve_along_channels(const CausalConv1dParams& params, Queue& queue) {
            {Divisor(packets), Divisor(per_entry), length});
   };
   if (!are_dense({&x, &params.out}, 1, kChannels * size_of(x.dtype))) return launch_as(SingleElements{});
-  with_float_type(x.dtype, [&]<DType Type>() { launch_as(DensePackets<Type, kChannels>{}); });
+  with_float_type(x.dtype, [&]<DType Type> { launch_as(DensePackets<Type, kChannels>{}); });
 }
 
 }  // namespace tegula::cuda

@@ -103,7 +103,7 @@ TEGULA_DEVICE std::array<Filter, Most> load_filters(const CausalConv1dParams& pa
   const TensorView& bias = params.bias;
   std::array<Word, Most> biases{};
   if (bias) {
-    with_float_type(bias.dtype, [&]<DType Type>() {
+    with_float_type(bias.dtype, [&]<DType Type> {
       const Stored<Type>* own = elements_of<Type>(bias) + offset_of(bias, channel);
       TEGULA_UNROLL
       for (int i = 0; i < Most; ++i, own += i < count ? spacing * bias.strides[0] : 0) biases[i] = *own;
@@ -113,7 +113,7 @@ TEGULA_DEVICE std::array<Filter, Most> load_filters(const CausalConv1dParams& pa
   const TensorView& weight = params.weight;
   const int width = static_cast<int>(weight.sizes[1]);
   std::array<Filter, Most> filters;
-  with_float_type(weight.dtype, [&]<DType Type>() {
+  with_float_type(weight.dtype, [&]<DType Type> {
     const Stored<Type>* newest = elements_of<Type>(weight) + offset_of(weight, channel, width - 1);
     TEGULA_UNROLL
     for (int i = 0; i < Most; ++i, newest += i < count ? spacing * weight.strides[0] : 0) {
@@ -124,7 +124,7 @@ TEGULA_DEVICE std::array<Filter, Most> load_filters(const CausalConv1dParams& pa
       }
     }
   });
-  with_float_type(bias.dtype, [&]<DType Type>() {
+  with_float_type(bias.dtype, [&]<DType Type> {
     TEGULA_UNROLL
     for (int i = 0; i < Most; ++i) filters[i].bias = widen(biases[i], Type);
   });

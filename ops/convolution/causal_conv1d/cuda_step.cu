@@ -58,7 +58,7 @@ __global__ void __launch_bounds__(kChannels) step_tile(const __grid_constant__ C
   const int own = static_cast<int>(threadIdx.x);
   const Index channel = first_channel + std::min(own, channels - 1);
   std::array<Word, kEntries> tokens{};
-  with_float_type(x.dtype, [&]<DType Input>() {
+  with_float_type(x.dtype, [&]<DType Input> {
     const Stored<Input>* token = elements_of<Input>(x) + offset_of(x, first_entry, channel);
     TEGULA_UNROLL
     for (int entry = 0; entry < kEntries; ++entry, token = advanced(token, x.strides[0])) {
@@ -67,7 +67,7 @@ __global__ void __launch_bounds__(kChannels) step_tile(const __grid_constant__ C
   });
   const Filter filter = load_filters<1>(params, channel)[0];
   Floats<kEntries> values;
-  with_float_type(x.dtype, [&]<DType Input>() {
+  with_float_type(x.dtype, [&]<DType Input> {
     TEGULA_UNROLL
     for (int entry = 0; entry < kEntries; ++entry) values[entry] = widen(tokens[entry], Input);
   });
@@ -100,7 +100,7 @@ __global__ void __launch_bounds__(kChannels) step_tile(const __grid_constant__ C
 
   if (own >= channels) return;
   activate(values, params.silu);
-  with_float_type(x.dtype, [&]<DType Output>() {
+  with_float_type(x.dtype, [&]<DType Output> {
     Stored<Output>* result = elements_of<Output>(params.out) + offset_of(params.out, first_entry, channel);
     TEGULA_UNROLL
     for (int entry = 0; entry < kEntries; ++entry, result = advanced(result, params.out.strides[0])) {
@@ -122,7 +122,7 @@ void step(const CausalConv1dParams& params, Queue& queue) {
   const TensorView& history = params.history;
   const Index across = ceil_div(history.sizes[1], kChannels);
   const auto bytes = static_cast<int>(history.sizes[2] * size_of(history.dtype) * kChannels * kEntries);
-  with_float_type(history.dtype, [&]<DType Type>() {
+  with_float_type(history.dtype, [&]<DType Type> {
     launch(queue, step_tile<Type>, {ceil_div(history.sizes[0], kEntries) * across, kChannels, bytes}, params,
            lines_of(history), Divisor(across));
   });

@@ -25,7 +25,7 @@ template <DType Type, bool Packed>
 __global__ void __launch_bounds__(kThreads, kBlocksAtOnce)
     convolve_packets(const __grid_constant__ CausalConv1dParams params, Divisor packets, Divisor groups) {
   constexpr int kLength = kPacketBytes / size_of(Type);
-  constexpr int kPerWord = sizeof(Word) / size_of(Type);
+  constexpr int kPerWord = Type == DType::f32 ? 1 : 2;
   using Own = DensePackets<Type, kLength>;
   using Earlier = DensePackets<Type, kTaps>;
   const TensorView& x = params.x;
@@ -93,7 +93,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksAtOnce)
 
 void convolve_along_tokens(const CausalConv1dParams& params, Queue& queue) {
   const TensorView& out = params.out;
-  with_float_type(out.dtype, [&]<DType Type>() {
+  with_float_type(out.dtype, [&]<DType Type> {
     constexpr Index kLength = kPacketBytes / size_of(Type);
     const Index packets = ceil_div(out.sizes[2] + (is_vectorisable(out, 2, kLength) ? 0 : kLength - 1), kLength);
     const Index groups = std::min(ceil_div(out.sizes[1], kRows * kLength) * kLength, out.sizes[1]);

@@ -89,7 +89,7 @@ __global__ void __launch_bounds__(kThreads)
   const auto given = [&](Index index) { return sequence_bound(params.cu_seqlens, index, tokens); };
   bool falls = false;
   for (Index index = threadIdx.x; index < sequences; index += kThreads) falls |= given(index) > given(index + 1);
-  float* const verdicts = shared_memory<float>();
+  auto* const verdicts = shared_memory<float>();
   const float of_warp = lanes_max(falls ? 1 : 0);
   if (lane_index() == 0) verdicts[warp_index()] = of_warp;
   __syncthreads();

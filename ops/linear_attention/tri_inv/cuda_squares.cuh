@@ -31,7 +31,7 @@ struct Squares {
   template <class Use>
   void with_form(Use use) const {
     if (!are_dense({&m, &out}, 3, kQuad * size_of(m.dtype))) return use(SingleElements{});
-    with_float_type(m.dtype, [&]<DType Type>() { use(DensePackets<Type, kQuad>{}); });
+    with_float_type(m.dtype, [&]<DType Type> { use(DensePackets<Type, kQuad>{}); });
   }
 };
 
@@ -59,7 +59,8 @@ class Square {
 
   TEGULA_DEVICE bool is_empty() const { return rows_ == 0; }
 
-  // Copies four columns, from `col` on, of the rows first + i * Step to quads[i * Step], for i in [begin, Count).
+  // Copies four columns, from `col` on, of the rows first + i * Step to quads[Index{i} * Step], for i in [begin,
+  // Count).
   template <int Count, int Step>
   TEGULA_DEVICE void read(Quad* quads, int first, int col, int begin) const {
     const TensorView& m = all_.m;
@@ -72,7 +73,7 @@ class Square {
     const int high = is_real(left) ? std::min(Count, steps_to<Step>(start + rows_)) : 0;
     if (low > begin || high < Count) {
       TEGULA_NO_UNROLL
-      for (int i = begin; i < Count; ++i) quads[i * Step] = {};
+      for (int i = begin; i < Count; ++i) quads[Index{i} * Step] = {};
     }
 
     if constexpr (kIsDense) {
@@ -87,10 +88,10 @@ class Square {
       TEGULA_UNROLL
       for (int c = 0; c < kQuad; ++c) {
         if (is_real(left + column_of(0, c)))
-          bits[c] = SingleElements::load(m, offset + i * step * m.strides[2] + column_of(0, c) * m.strides[3]);
+          bits[c] = SingleElements::load(m, offset + i * (step * m.strides[2]) + column_of(0, c) * m.strides[3]);
       }
       TEGULA_UNROLL
-      for (int c = 0; c < kQuad; ++c) quads[i * Step][c] = widen(bits[c], m.dtype);
+      for (int c = 0; c < kQuad; ++c) quads[Index{i} * Step][c] = widen(bits[c], m.dtype);
     }
   }
 
@@ -153,7 +154,7 @@ class Square {
   template <int AtOnce, int Step>
   TEGULA_DEVICE void read_quads(Quad* quads, const typename Form::Bits* next, Index stride, int low, int high) const {
     TEGULA_NO_UNROLL
-    for (; high > 0; low -= AtOnce, high -= AtOnce, quads += AtOnce * Step) {
+    for (; high > 0; low -= AtOnce, high -= AtOnce, quads += Index{AtOnce} * Step) {
       const Word wanted = ((1u << std::min(high, AtOnce)) - 1) & ~0u << std::clamp(low, 0, AtOnce);
       std::array<typename Form::Bits, AtOnce> bits{};
       TEGULA_UNROLL
@@ -164,7 +165,7 @@ class Square {
         TEGULA_UNROLL
         for (int i = 0; i < AtOnce; ++i) {
           const Quad q = Form::widen(all_.m, bits[i]);
-          if ((wanted >> i & 1) != 0) quads[i * Step] = is_reversed ? Quad{q[3], q[2], q[1], q[0]} : q;
+          if ((wanted >> i & 1) != 0) quads[Index{i} * Step] = is_reversed ? Quad{q[3], q[2], q[1], q[0]} : q;
         }
       };
       all_.is_upper ? keep(true) : keep(false);

@@ -82,7 +82,7 @@ class Strip {
       const Quad* const factors = triangle + Panels<Height, true>::place(first / kQuad, first + own_row());
       std::array<Quad, kFinished> corner;
       TEGULA_UNROLL
-      for (int i = 0; i < kFinished; ++i) corner[i] = factors[i * Groups];
+      for (int i = 0; i < kFinished; ++i) corner[i] = factors[Index{i} * Groups];
       TEGULA_UNROLL
       for (int k = 0; k < kQuad; ++k) {
         known[k] = from_group(rows[k / Groups], k % Groups);
@@ -96,7 +96,7 @@ class Strip {
       TEGULA_UNROLL
       for (int i = kFinished; i < kOwnRows; ++i) {
         if ((Height <= kUnrolled || (i - kFinished) % kRowsAtOnce == 0) && i * Groups >= left) break;
-        rows[i - kFinished] = less_product(rows[i], factors[i * Groups], known);
+        rows[i - kFinished] = less_product(rows[i], factors[Index{i} * Groups], known);
       }
     };
     if constexpr (Height <= kUnrolled) {

@@ -12,9 +12,9 @@ using TileStrip = Strip<kTile, 32, 4>;
 using Block = Panels<kTile, false>;
 using Triangle = Panels<kTile, true>;
 constexpr int kThreads = kTile / TileStrip::kWidth * kWarp;
-constexpr int kRowQuads = kTile / kQuad;
-constexpr int kOwnStride = TileStrip::kGroups * kRowQuads;
-constexpr int kTileQuads = kTile * kRowQuads;
+constexpr Index kRowQuads = kTile / kQuad;
+constexpr Index kOwnStride = TileStrip::kGroups * kRowQuads;
+constexpr Index kTileQuads = kTile * kRowQuads;
 constexpr int kSharedQuads = Block::kQuads + Triangle::kQuads + TileStrip::kOverrun;
 // Matrices take turns beyond this.
 constexpr Index kScratchBytes = Index{1} << 27;
@@ -66,7 +66,7 @@ __global__ void __launch_bounds__(kThreads) advance(const __grid_constant__ Squa
   if (across < down) {
     const Quad* const finished = tile_in_row(finishes - 1);
     const auto known_at = [&](int panel) {
-      const Quad* const first = finished + panel * kQuad * kRowQuads;
+      const Quad* const first = finished + panel * kRowQuads * kQuad;
       return std::array{first[0], first[kRowQuads], first[2 * kRowQuads], first[3 * kRowQuads]};
     };
     std::array<Quad, kQuad> next = known_at(0);
@@ -77,7 +77,7 @@ __global__ void __launch_bounds__(kThreads) advance(const __grid_constant__ Squa
       const Quad* const factors = block + Block::place(panel, own_row);
       TEGULA_UNROLL
       for (int i = 0; i < TileStrip::kOwnRows; ++i) {
-        strip.rows[i] = TileStrip::less_product(strip.rows[i], factors[i * TileStrip::kGroups], known);
+        strip.rows[i] = TileStrip::less_product(strip.rows[i], factors[Index{i} * TileStrip::kGroups], known);
       }
     }
   }
