@@ -4,139 +4,21 @@
 
 #include "linear_attention/delta_rule/cuda_chunk.cuh"
 #include "linear_attention/delta_rule/cuda_inputs.cuh"
+#include "linear_attention/delta_rule/cuda_rows.cuh"
 
 namespace tegula::cuda {
-
-// Some channels of one head of q, k or v, token after token.
-class TokenRows {
- public:
-  TEGULA_DEVICE TokenRows(const TensorView& view, bool is_copyable, Index offset, int width)
-      : view_(view), is_copyable_(is_copyable), offset_(offset), width_(width) {}
-
-  TEGULA_DEVICE void prefetch_row(Index token) const {
-    constexpr int kLineBytes = 128;
-    if (!is_copyable_) return;
-    const int bytes = width_ * static_cast<int>(size_of(view_.dtype));
-    TEGULA_NO_UNROLL
-    for (int at = 0; at < bytes; at += kLineBytes) prefetch(row(token) + at);
-  }
-
-  // Starts to copy `count` rows, and pads them with zeros.
-  template <int Cols, int Pieces>
-  TEGULA_DEVICE void fetch(Operand<kChunk, Cols, Pieces>& target, Index first, int count) const {
-    is_copyable_ ? copy(target, first, count) : gather(target, first, count);
-  }
-
- private:
-  TEGULA_DEVICE const std::byte* row(Index token) const {
-    return static_cast<const std::byte*>(view_.data) + (offset_ + token * view_.strides[1]) * size_of(view_.dtype);
-  }
-
-  // Eight lanes take 128 bytes of a row at a time.
-  template <int Cols, int Pieces>
-  TEGULA_DEVICE void copy(Operand<kChunk, Cols, Pieces>& target, Index first, int count) const {
-    const int own = lane_index() % 8;
-    const int real = width_ * Pieces / kGroup - own;
-    const Index step = view_.strides[1] * (4 * 2 * Pieces);
-    const std::byte* source = row(first + lane_index() / 8) + 16 * own;
-    TEGULA_NO_UNROLL
-    for (int token = lane_index() / 8; token < kChunk; token += 4, source += step) {
-      const int real_here = token < count ? real : 0;
-      TEGULA_UNROLL
-      for (int at = 0; at < target.kRowLength; at += 8)
-        copy_async(&target.rows[token][own + at], source + 16 * at, at < real_here);
-    }
-  }
-
-  template <int Cols, int Pieces>
-  TEGULA_DEVICE void gather(Operand<kChunk, Cols, Pieces>& target, Index first, int count) const {
-    constexpr int kAtOnce = 8;
-    TEGULA_NO_UNROLL
-    for (int index = lane_index(); index < Cols * kChunk / kAtOnce; index += kWarp) {
-      const int col = index % Cols;
-      const int top = index / Cols * kAtOnce;
-      const Index offset = offset_ + offset_of(view_, 0, first + top, 0, col);
-      std::array<Word, kAtOnce> bits{};
-      TEGULA_UNROLL
-      for (int at = 0; at < kAtOnce; ++at) {
-        if (col < width_ && top + at < count)
-          bits[at] = load_bits(view_.data, view_.dtype, offset + at * view_.strides[1]);
-      }
-      TEGULA_UNROLL
-      for (int at = 0; at < kAtOnce; ++at) {
-        if constexpr (Pieces == 1) {
-          reinterpret_cast<std::uint16_t*>(&target.rows[top + at])[col] = static_cast<std::uint16_t>(bits[at]);
-        } else {
-          reinterpret_cast<float*>(&target.rows[top + at])[col] = widen(bits[at], view_.dtype);
-        }
-      }
-    }
-  }
-
-  const TensorView& view_;
-  bool is_copyable_;
-  Index offset_;
-  int width_;
-};
-
-struct ScaledRow {
-  float unit;
-  float squares;  // their sum, in that unit
-};
-
-// Turns a row, as it arrived, into pieces.
-template <DType Type, int Width>
-TEGULA_DEVICE ScaledRow scale_row(Words<4>* row) {
-  constexpr int kPieces = size_of(Type) / 2;
-  constexpr int kLength = Width / kGroup * kPieces;
-  constexpr int kAtOnce = std::min(kLength, 8);
-
-  // Without their signs, floats are ordered as integers are.
-  Words<4> largest{};
-  TEGULA_NO_UNROLL
-  for (int first = 0; first < kLength; first += kAtOnce) {
-    TEGULA_UNROLL
-    for (int at = 0; at < kAtOnce; ++at) {
-      const Words<4> words = row[first + at];
-      TEGULA_UNROLL
-      for (int word = 0; word < 4; ++word) {
-        largest[word] = max_halves(largest[word], words[word] & (kPieces == 1 ? 0x7fff7fff : 0x7fff0000));
-      }
-    }
-  }
-  const Word pair = max_halves(max_halves(largest[0], largest[1]), max_halves(largest[2], largest[3]));
-  const float unit = unit_for<kKeyBits>(widen(max_halves(pair, pair >> 16), kPieces == 1 ? Type : DType::bf16));
-  const float scale = inverse_of_unit(unit);
-
-  Floats<4> squares{};
-  TEGULA_NO_UNROLL
-  for (int first = 0; first < kLength; first += kAtOnce) {
-    TEGULA_UNROLL
-    for (int at = 0; at < kAtOnce; at += kPieces) {
-      auto& group = *reinterpret_cast<Fragment<kPieces>*>(row + first + at);
-      const Fragment<kPieces> raw = group;
-      Fragment<kPieces> pieces;
-      TEGULA_UNROLL
-      for (int word = 0; word < 4; ++word) {
-        Pair x = unpack(raw[0][word], Type);
-        if constexpr (kPieces == 2)
-          x = {widen(raw[word / 2][word % 2 * 2], Type), widen(raw[word / 2][word % 2 * 2 + 1], Type)};
-        x = {x[0] * scale, x[1] * scale};
-        squares[word] = fmaf(x[0], x[0], fmaf(x[1], x[1], squares[word]));
-        split_into<kPieces>(pieces.data(), word, x[0], x[1]);
-      }
-      group = pieces;
-    }
-  }
-  return {unit, (squares[0] + squares[1]) + (squares[2] + squares[3])};
-}
 
 template <class C>
 class Preparer {
  public:
   TEGULA_DEVICE Preparer(const DeltaRuleParams& params, const Task& task, const std::array<bool, 3>& is_copyable,
                          int columns)
-      : params_(params), task_(task), is_copyable_(is_copyable), columns_(columns), activation_(params, task.head) {}
+      : params_(params),
+        task_(task),
+        activation_(params, task.head),
+        queries_(params.q, is_copyable[0], task.span.batch, task.key_head, 0, C::kWidth),
+        keys_(params.k, is_copyable[1], task.span.batch, task.key_head, 0, C::kWidth),
+        values_(params.v, is_copyable[2], task.span.batch, task.head, task.first_column, columns) {}
 
   // Asks for the inputs of the chunk that starts at `first`, while its place in shared memory is still taken.
   TEGULA_DEVICE void look_ahead(Index first) {
@@ -147,18 +29,18 @@ class Preparer {
     };
     gate_bits_ = fetch(params_.g);
     beta_bits_ = fetch(params_.beta);
-    keys().prefetch_row(token);
-    queries().prefetch_row(token);
-    values().prefetch_row(token);
+    keys_.prefetch_row<C::kWidth, C::kPieces>(token);
+    queries_.prefetch_row<C::kWidth, C::kPieces>(token);
+    values_.prefetch_row<C::kColumns, C::kPieces>(token);
   }
 
   // Follows look_ahead(first). A missing token is one that changes nothing.
   TEGULA_DEVICE void fill(C& chunk, Index first, Index next) {
     const int lane = lane_index();
     const int count = static_cast<int>(std::min(task_.span.tokens.end - first, Index{kChunk}));
-    keys().fetch(chunk.keys, first, count);
-    queries().fetch(chunk.queries, first, count);
-    values().fetch(chunk.values, first, count);
+    keys_.fetch(chunk.keys, first, count);
+    queries_.fetch(chunk.queries, first, count);
+    values_.fetch(chunk.values, first, count);
 
     const float gate = lane < count ? activation_(widen(gate_bits_, params_.g.dtype), task_.head) : 0;
     const float beta = lane < count ? step_size(params_, widen(beta_bits_, params_.beta.dtype)) : 0;
@@ -190,16 +72,6 @@ class Preparer {
   using Row = std::array<float, kChunk>;
   using Square = typename C::Square;
   using Line = typename C::Line;
-
-  TEGULA_DEVICE TokenRows rows_of(const TensorView& view, bool is_copyable, Index head, Index first, Index most) const {
-    return {view, is_copyable, offset_of(view, task_.span.batch, 0, head, first),
-            static_cast<int>(std::min(view.sizes[3] - first, most))};
-  }
-  TEGULA_DEVICE TokenRows queries() const { return rows_of(params_.q, is_copyable_[0], task_.key_head, 0, C::kWidth); }
-  TEGULA_DEVICE TokenRows keys() const { return rows_of(params_.k, is_copyable_[1], task_.key_head, 0, C::kWidth); }
-  TEGULA_DEVICE TokenRows values() const {
-    return rows_of(params_.v, is_copyable_[2], task_.head, task_.first_column, columns_);
-  }
 
   static TEGULA_DEVICE void set_own(Line& line, float value) { line[lane_index() / 4][lane_index() % 4] = value; }
   static TEGULA_DEVICE Line& floats_of(Square& square, int row) { return reinterpret_cast<Line&>(square.rows[row]); }
@@ -332,9 +204,8 @@ class Preparer {
 
   const DeltaRuleParams& params_;
   const Task& task_;
-  const std::array<bool, 3>& is_copyable_;
-  int columns_;
   GateActivation activation_;
+  TokenRows queries_, keys_, values_;
   Word gate_bits_ = 0;
   Word beta_bits_ = 0;
 };

@@ -48,7 +48,7 @@ class Channels {
     const Index offset = offset_of(view, batch, token, head) + (first + lane_index()) * stride;
     const Index real = view.rank == 4 ? view.sizes[3] - first : Count;
     for_each([&](int slot, int index) {
-      if (index < real) bits_[slot] = load_bits(view.data, view.dtype, offset + slot * kWarp * stride);
+      if (index < real) bits_[slot] = load_bits(view.data, view.dtype, offset + stride * slot * kWarp);
     });
   }
 
