@@ -6,6 +6,7 @@ SHELL := bash
 PYTHON ?= python3
 SOC ?= cpu
 WERROR ?= ON
+NVCC := $(shell command -v nvcc)
 JOBS ?= $(shell nproc)
 SIMDE ?= $(if $(shell grep -ws avx512_bf16 /proc/cpuinfo || ! grep -ws avx2 /proc/cpuinfo),OFF,ON)
 
@@ -15,7 +16,7 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check
 CXX_FILES = $(shell find src ops tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: help demo bench install emulator test test-all lint lint-python lint-cpp clean
+.PHONY: help demo bench install emulator test test-all test-cuda lint lint-python lint-cpp lint-cuda clean
 .NOTPARALLEL:
 
 help: ## List the goals
@@ -38,7 +39,12 @@ test: .venv/test.group install kernels-tests kernels-sanitize emulator ## Run th
 test-all: test kernels-aarch64 $(if $(filter ON,$(SIMDE)),kernels-simde) ## Also run the slow tests, and emulate other CPUs
 	$(BIN)/pytest -m slow $(ARGS)
 
-lint: lint-python lint-cpp ## Check format, types and likely bugs
+test-cuda: .venv/test.group emulator ## Build for cuda, install that in .venv, and run the tests that it changes
+	./build.sh --soc=cuda
+	$(MAKE) install SOC=cuda
+	$(BIN)/pytest tests/test_libraries.py tests/cuda -k 'not emulated' $(ARGS)
+
+lint: lint-python lint-cpp $(if $(NVCC),lint-cuda) ## Check format, types and likely bugs
 
 lint-python: .venv/lint.group
 	$(BIN)/ruff check
@@ -51,6 +57,11 @@ lint-cpp: .venv/lint.group configure-lint configure-aarch64 configure-simde
 	@printf '%s\n' $(filter %.cpp %.cu,$(CXX_FILES)) | xargs -n 1 -P $(JOBS) $(BIN)/clang-tidy --quiet -p build/lint
 	$(BIN)/clang-tidy --quiet -p build/aarch64 tests/kernels/simd_functions.cpp src/core/executor.cpp src/core/isa.cpp
 	$(BIN)/clang-tidy --quiet -p build/simde tests/kernels/simd_functions.cpp
+
+# clang-tidy reads the kernels as the emulator compiles them. This adds the two headers that the emulator replaces.
+lint-cuda: .venv/lint.group
+	$(BIN)/clang-tidy --quiet ops/activation/swiglu/cuda.cu -- -x cuda -std=c++20 -Isrc -Iops -nocudalib \
+	  --cuda-device-only --cuda-gpu-arch=sm_90 --cuda-path="$(dir $(realpath $(NVCC))).." -Wno-unknown-cuda-version
 
 clean: ## Remove everything that was built, but keep .venv
 	rm -rf build dist .hypothesis .mypy_cache .pytest_cache .ruff_cache

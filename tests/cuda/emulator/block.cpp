@@ -8,6 +8,7 @@
 #include <memory>
 #include <stdexcept>
 #include <string>
+#include <utility>
 #include <vector>
 
 // NOLINTBEGIN(modernize-avoid-setjmp-longjmp, modernize-avoid-c-arrays)
@@ -128,7 +129,7 @@ std::byte* shared_memory() { return reinterpret_cast<std::byte*>(block.shared.da
 
 void run(const cuda::Grid& grid, FunctionRef<void()> kernel) {
   static bool backwards = false;
-  while (static_cast<int>(fibres.size()) < grid.threads) add_fibre();
+  while (std::cmp_less(fibres.size(), grid.threads)) add_fibre();
   block.kernel = &kernel;
   block.fault = nullptr;
   for (Index index = 0; index < grid.blocks && block.fault == nullptr; ++index) {
@@ -138,6 +139,7 @@ void run(const cuda::Grid& grid, FunctionRef<void()> kernel) {
                     {static_cast<unsigned>(grid.blocks)}};
     run_block(grid, backwards = !backwards);
   }
+  block.kernel = nullptr;
   if (block.fault != nullptr) throw std::runtime_error(std::string("the emulator found ") + block.fault);
 }
 
