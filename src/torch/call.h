@@ -9,7 +9,6 @@
 #include <forward_list>
 #include <initializer_list>
 #include <optional>
-#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -18,7 +17,6 @@
 #include "core/activation.h"
 #include "core/launcher.h"
 #include "core/tensor_view.h"
-#include "torch/cuda_call.h"
 
 // PyTorch's Tensor is a hidden type, so the bridge is a static library and each operator library has its own copy.
 namespace tegula::bridge {
@@ -71,13 +69,7 @@ class Call {
 
   template <class Params>
   static void launch(const Kernel<Params>& kernel, const Params& params) {
-    if (checking_only()) return;
-    if (CudaCall* gpu = CudaCall::current()) {
-      if (kernel.cuda == nullptr) throw std::logic_error(std::string("tegula: no CUDA kernel for ") + kernel.name);
-      kernel.cuda(params, *gpu);
-    } else {
-      kernel(params);
-    }
+    if (!checking_only()) kernel(params);
   }
 
  private:
@@ -87,7 +79,7 @@ class Call {
 
   const char* op_;
   const char* first_name_ = nullptr;
-  std::pair<std::int32_t, std::int32_t> device_;  // its type and index
+  std::int32_t device_type_ = 0;
   std::forward_list<Tensor> copies_;
 };
 
@@ -118,17 +110,6 @@ class CheckingOnly {
 };
 
 template <auto Function>
-struct OnCuda;
-
-template <class Result, class... Args, Result (*Function)(const Tensor&, Args...)>
-struct OnCuda<Function> {
-  static Result run(const Tensor& first, Args... args) {
-    const CudaCall scope(first);
-    return Function(first, std::forward<Args>(args)...);
-  }
-};
-
-template <auto Function>
 struct Checker;
 
 template <class Result, class... Args, Result (*Function)(Args...)>
@@ -140,36 +121,24 @@ struct Checker<Function> {
 };
 
 // Defines three operators:
-//   tegula::NAME         for CPU tensors, and CUDA ones if `on_cuda` is given. Python adds its autograd route, so this
-//                        is the one that graphs record.
+//   tegula::NAME         for CPU tensors. Python adds its autograd route, so this is the one that graphs record.
 //   tegula::NAME.direct  the same without that route, whose cost an eager call need not pay.
 //   tegula::check_NAME   the checks alone, on any device, so that Python's plain route refuses the same arguments.
 class Registration {
  public:
   using Boxed = void(StableIValue*, std::uint64_t, std::uint64_t);
-  Registration(const std::string& name, const std::string& signature, Boxed* run, Boxed* check, Boxed* on_cuda);
+  Registration(const std::string& name, const std::string& signature, Boxed* run, Boxed* check);
 
  private:
   using Library = torch::stable::detail::StableLibrary;
   Library schemas_;
   Library cpu_;
-  Library cuda_;
   Library any_device_;
 };
 
 }  // namespace tegula::bridge
 
 // Registers the function `name`. `signature` is its schema without the name: "(Tensor x) -> Tensor".
-#define TEGULA_OPERATOR(name, signature) TEGULA_REGISTER(name, signature, nullptr)
-
-// The same, for a function that launches only kernels that have a TEGULA_CUDA_KERNEL.
-#ifdef TEGULA_CUDA
-#define TEGULA_CUDA_OPERATOR(name, signature) \
-  TEGULA_REGISTER(name, signature, TORCH_BOX(::tegula::bridge::OnCuda<name>::run))
-#else
-#define TEGULA_CUDA_OPERATOR TEGULA_OPERATOR
-#endif
-
-#define TEGULA_REGISTER(name, signature, on_cuda)                                             \
+#define TEGULA_OPERATOR(name, signature)                                                      \
   const ::tegula::bridge::Registration name##_registration(#name, signature, TORCH_BOX(name), \
-                                                           TORCH_BOX(::tegula::bridge::Checker<name>::check), on_cuda)
+                                                           TORCH_BOX(::tegula::bridge::Checker<name>::check))

@@ -8,8 +8,6 @@ from typing import Any
 import torch
 
 from tegula import _native
-from tegula.cli._devices import describe_gpu
-from tegula.testing.inputs import CPU
 
 
 def _cpu_name() -> str:
@@ -20,12 +18,10 @@ def _cpu_name() -> str:
     return platform.machine()
 
 
-def describe_machine(device: torch.device = CPU) -> dict[str, Any]:
-    """With the GPU that was used, if one was."""
+def describe_machine() -> dict[str, Any]:
     return {
         "cpu": _cpu_name(),
         "threads": torch.get_num_threads(),
         "instruction_set": _native.active_instruction_set(),
         "torch": str(torch.__version__),
-        **({"gpu": describe_gpu(device)} if device.type == "cuda" else {}),
     }

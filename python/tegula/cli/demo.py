@@ -16,7 +16,6 @@ from torch import Tensor
 
 import tegula
 from tegula._operator import plain_pytorch
-from tegula.cli._devices import add_device_flag, select_device
 from tegula.cli._machine import describe_machine
 from tegula.cli._shared import add_json_flag, new_table, print_json, print_report, progress_bar
 from tegula.cli.errors import CommandError
@@ -26,7 +25,7 @@ from tegula.transformers.delta_layer import GPU_PACKAGES
 # Bounds on the logits' relative error. In bf16 most of it is the plain model's, which rounds after every small step.
 _TOLERANCES = {"float32": 1e-4, "bfloat16": 5e-2}
 _DEFAULT_PROMPT = "Explain in a few sentences why the sky is blue."
-_SEEDED_PROMPT_TOKENS = {"cpu": 256, "cuda": 4096}
+_SEEDED_PROMPT_TOKENS = 256
 _INSTALL = "pip install transformers"
 
 
@@ -66,8 +65,7 @@ class Clock:
     def __init__(self) -> None:
         self.times: list[float] = []
 
-    def put(self, tokens: Tensor) -> None:
-        tokens.cpu()  # It waits for a GPU.
+    def put(self, _tokens: Tensor) -> None:
         self.times.append(time.perf_counter())
 
     def end(self) -> None:
@@ -79,14 +77,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--prompt", metavar="TEXT", help="what to say to the checkpoint")
     parser.add_argument("--tokens", type=int, default=32, metavar="N", help="tokens to generate (default: 32)")
     parser.add_argument("--dtype", choices=list(_TOLERANCES), help="run in one type only (default: both)")
-    add_device_flag(parser, "cpu")
     add_json_flag(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     if arguments.tokens < 2:
         raise CommandError(f"--tokens must be at least 2, got {arguments.tokens}")
-    device = select_device(arguments.device)
     # Some releases of transformers would hand the plain model's CPU tensors to these packages' GPU kernels.
     for package in GPU_PACKAGES:
         sys.modules.setdefault(package, None)  # type: ignore[arg-type]
@@ -99,22 +95,20 @@ def run(arguments: argparse.Namespace) -> int:
         def begin(step: str) -> None:
             progress.update(task, advance=1, description=step, refresh=True)
 
-        subject = _choose_subject(arguments, device)
-        subject.prompt = subject.prompt.to(device)
+        subject = _choose_subject(arguments)
         comparisons = [_compare(subject, dtype, arguments.tokens, begin) for dtype in dtypes]
 
-    machine = describe_machine(device)
     if arguments.json:
         facts = {"model": subject.title, "prompt_tokens": subject.prompt.shape[1], "note": subject.note}
-        print_json({"machine": machine, **facts, "results": [asdict(each) for each in comparisons]})
+        print_json({"machine": describe_machine(), **facts, "results": [asdict(each) for each in comparisons]})
     else:
-        _print_comparisons(machine, subject, comparisons)
+        _print_comparisons(subject, comparisons)
     if failed := [each.dtype for each in comparisons if not each.agrees]:
         raise CommandError(f"the accelerated model's logits are too far from the plain one's in {' and '.join(failed)}")
     return 0
 
 
-def _choose_subject(arguments: argparse.Namespace, device: torch.device) -> Subject:
+def _choose_subject(arguments: argparse.Namespace) -> Subject:
     has_transformers = importlib.util.find_spec("transformers") is not None
     if arguments.model is not None:
         if not has_transformers:
@@ -123,7 +117,7 @@ def _choose_subject(arguments: argparse.Namespace, device: torch.device) -> Subj
     if arguments.prompt is not None:
         raise CommandError("--prompt needs --model, since seeded weights know no language")
 
-    prompt = seeded.seeded_prompt(_SEEDED_PROMPT_TOKENS[device.type])
+    prompt = seeded.seeded_prompt(_SEEDED_PROMPT_TOKENS)
     if has_transformers and importlib.util.find_spec("transformers.models.qwen3_5") is not None:
         _quiet_transformers()
         return Subject("Qwen3.5 with seeded weights", seeded.seeded_qwen, prompt)
@@ -166,7 +160,7 @@ def _checkpoint(name: str, text: str | None, new_tokens: int) -> Subject:
 
 def _compare(subject: Subject, dtype: str, new_tokens: int, begin: Callable[[str], None]) -> Comparison:
     begin(f"{dtype}: loading")
-    model = subject.load(getattr(torch, dtype)).to(subject.prompt.device)
+    model = subject.load(getattr(torch, dtype))
     begin(f"{dtype}: plain")
     with plain_pytorch():
         plain, plain_logits = _answer(subject, model, new_tokens)
@@ -227,7 +221,8 @@ def _generate_from_stack(model: Any, prompt: Tensor, new_tokens: int, clock: Clo
     return [int(row.argmax()) for row in logits], torch.cat(logits)
 
 
-def _print_comparisons(machine: dict[str, Any], subject: Subject, comparisons: list[Comparison]) -> None:
+def _print_comparisons(subject: Subject, comparisons: list[Comparison]) -> None:
+    machine = describe_machine()
     table = new_table(["Type", "Tokens a second"], ["PyTorch", "Tegula", "Speed-up"])
     lines = []
     for each in comparisons:
@@ -251,4 +246,4 @@ def _print_comparisons(machine: dict[str, Any], subject: Subject, comparisons: l
         lines += ["", subject.note]
     title = f"{subject.title}: {comparisons[0].modules_replaced} modules accelerated"
     setting = f"{machine['cpu']}, {machine['threads']} threads, {machine['instruction_set']}"
-    print_report(title, machine["gpu"]["name"] if "gpu" in machine else setting, "", table, "", *lines)
+    print_report(title, setting, "", table, "", *lines)

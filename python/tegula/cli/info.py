@@ -5,13 +5,11 @@ import importlib.metadata
 import platform
 from typing import Any
 
-from tegula import _cuda, _native
-from tegula.cli._devices import describe_gpu, driven_gpus, gpus
+from tegula import _native
 from tegula.cli._machine import describe_machine
 from tegula.cli._shared import add_json_flag, new_table, print_json, print_report
-from tegula.testing.record import load_records
 
-_OPTIONAL_PACKAGES = ("transformers", "matplotlib", "onnxruntime", "onnx", "fla-core")
+_OPTIONAL_PACKAGES = ("transformers", "matplotlib", "onnxruntime", "onnx")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,11 +23,6 @@ def _version(package: str) -> str | None:
         return None
 
 
-def _gpu_row(card: dict[str, Any]) -> str:
-    lack = "too old for our kernels" if _cuda.IS_BUILT else "not used by this build (./build.sh --soc=cuda)"
-    return "{device}, {name} ({architecture})".format(**card) + ("" if card["driven"] else f", {lack}")
-
-
 def _rows(facts: dict[str, Any]) -> dict[str, str]:
     amx = "AMX: linear hands half-precision products of more than a few rows to PyTorch"
     return {
@@ -39,10 +32,8 @@ def _rows(facts: dict[str, Any]) -> dict[str, str]:
         "Threads": str(facts["threads"]),
         "Instruction set": f"{facts['instruction_set']} (TEGULA_ISA may be {', '.join(facts['instruction_sets'])})",
         "Matrix unit": amx if facts["matrix_unit"] else "none",
-        "GPU": "\n".join(map(_gpu_row, facts["gpus"])) or "none",
         "Kernels": ", ".join(facts["libraries"]),
-        "CUDA kernels": ", ".join(facts["cuda_kernels"]) or "none in this build",
-        "Plain PyTorch": "devices and gradients that `tegula ops` does not list as native",
+        "Plain PyTorch": "tensors that are not on the CPU, and gradients that `tegula ops` does not list as native",
         "Optional": ", ".join(f"{name} {version or 'not installed'}" for name, version in facts["packages"].items()),
     }
 
@@ -59,8 +50,6 @@ def run(arguments: argparse.Namespace) -> int:
         "instruction_sets": _native.instruction_sets(),
         "matrix_unit": _native.has_matrix_unit(),
         "libraries": build.libraries,
-        "gpus": [describe_gpu(gpu) | {"driven": gpu in driven_gpus()} for gpu in gpus()],
-        "cuda_kernels": [name for name, each in load_records().items() if build.target == "cuda" and each.cuda_kernel],
         "packages": {name: _version(name) for name in _OPTIONAL_PACKAGES},
     }
     if arguments.json:

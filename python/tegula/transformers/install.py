@@ -9,21 +9,13 @@ from typing import Any, TypeVar
 
 from torch import nn
 
-from tegula._cuda import on_driven_gpu
 from tegula.transformers.gated_delta import GatedDelta
 from tegula.transformers.kda import Kda
 from tegula.transformers.linear import Linear, TransposedLinear
 from tegula.transformers.lora import Lora
 from tegula.transformers.mlp import GatedMlp
 from tegula.transformers.norms import GatedNorm, ScaledNorm, SigmoidGatedNorm, TorchNorm, ZeroCentredNorm
-from tegula.transformers.replacement import (
-    STATE,
-    Replacement,
-    dispatch,
-    has_instance_forward,
-    is_dispatch,
-    standing_obstacle,
-)
+from tegula.transformers.replacement import STATE, Replacement, dispatch, has_instance_forward, is_dispatch
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -47,13 +39,11 @@ FOREIGN_FORWARD = "other code has replaced its forward"
 
 
 def accelerate(model: Model, *, quantize: str | None = None, skip: Iterable[str] = ()) -> Model:
-    """Makes a model run on Tegula's kernels. Changes it in place and returns it.
+    """Makes a model run on Tegula's CPU kernels. Changes it in place and returns it.
 
     Covers gated-delta and KDA layers, the norms and MLPs of those models and of Llama's kin, and any linear layer.
     Modules keep their classes, names and weights. Each runs its own forward whenever the kernels cannot stand in for
     it: after a move to another device, for example. Training runs on the kernels too. A second call chooses afresh.
-
-    On a GPU that a build for cuda drives, linear layers and all calls that need gradients stay with PyTorch.
 
     Args:
         model: Any `torch.nn.Module`.
@@ -117,15 +107,14 @@ def choose(name: str, module: nn.Module, skipped: set[int]) -> Replacement | str
         return "skip names it"
     if has_instance_forward(module) and not reaches_dispatch(module):
         return FOREIGN_FORWARD
-    undriven = {parameter.device.type for parameter in module.parameters() if not on_driven_gpu(parameter)}
-    if elsewhere := undriven - {"cpu"}:
+    if elsewhere := {parameter.device.type for parameter in module.parameters()} - {"cpu"}:
         return f"it is on the {min(elsewhere)} device"
     for kind in kinds:
         try:
             replacement = kind(module)
             if any(id(module._modules.get(child)) in skipped for child in replacement.absorbs):
                 return "skip names a child that would be fused into it"
-            if obstacle := standing_obstacle(replacement, module):
+            if obstacle := replacement.obstacle(module):
                 return obstacle
             mismatch = "other code has patched its class" if is_patched(module) else replacement.mismatch(module)
         except (AttributeError, KeyError, TypeError) as error:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from torch import nn
 
 from tegula.transformers.install import FOREIGN_FORWARD, KINDS, check_model, reaches_dispatch
-from tegula.transformers.replacement import STATE, Replacement, forward_owner, standing_obstacle
+from tegula.transformers.replacement import STATE, Replacement, forward_owner
 
 
 @dataclass(frozen=True, repr=False)
@@ -49,7 +49,7 @@ def acceleration_report(model: nn.Module) -> AccelerationReport:
             report.left[name] = absorbed.get(id(module), reason)
             continue
         replacement = vars(module)[STATE]
-        report.replaced[name] = replacement.describe(module)
+        report.replaced[name] = replacement.operators
         for child in replacement.absorbs:
             absorbed[id(module._modules[child])] = f"fused into its parent's {replacement.operators}"
     return report
@@ -60,7 +60,7 @@ def why_left(module: nn.Module) -> str | None:
     if isinstance(choice, Replacement):
         if not reaches_dispatch(module) or type(module).forward is not choice.own_forward:
             return FOREIGN_FORWARD
-        return standing_obstacle(choice, module)
+        return choice.obstacle(module)
     if choice is not None:
         return choice
     if any(kind.covers(module) for kind in KINDS):
