@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(tegula LANGUAGES CXX)
 
 set(TEGULA_SOC cpu CACHE STRING "The row of cmake/targets.txt to build for")
+set(TEGULA_GEMM_KERNELS "" CACHE STRING "Keep only the GEMM instances that match one of these: a,b")
 option(TEGULA_TORCH "Build the bridge to PyTorch and the operators' schemas" ON)
 option(TEGULA_TESTS "Build the GoogleTest tests in tests/kernels" OFF)
 option(TEGULA_WERROR "Treat warnings as errors" OFF)
@@ -11,6 +12,7 @@ option(TEGULA_EMULATE_AVX512 "Build the AVX-512 code over SIMDe, to test it on a
 include(cmake/settings.cmake)
 include(cmake/targets.cmake)
 include(cmake/instruction_sets.cmake)
+include(cmake/gemm_instances.cmake)
 include(cmake/operators.cmake)
 
 add_subdirectory(src)

@@ -28,7 +28,8 @@ bench: .venv/bench.group install ## Time each operator beside PyTorch and the ma
 install: .venv/install.group ## Build the libraries, and install Tegula in .venv for editing
 	@echo "Building in build/cpu; the first time takes a minute or two"
 	$(PIP) install --quiet --no-build-isolation --no-deps --editable . \
-	  -Cbuild-dir=build/cpu -Ccmake.define.TEGULA_WERROR=$(WERROR)
+	  -Cbuild-dir=build/cpu -Ccmake.define.TEGULA_WERROR=$(WERROR) \
+	  -Ccmake.define.TEGULA_GEMM_KERNELS=
 
 test: .venv/test.group install kernels-tests kernels-sanitize ## Run the C++ tests, plain and sanitized, and the Python tests
 	$(BIN)/pytest $(ARGS)

@@ -26,13 +26,14 @@ refuse() {
 
 print_help() {
   cat <<END
-Usage: ./build.sh [--soc=NAME] [--ops=a,b]
+Usage: ./build.sh [--soc=NAME] [--ops=a,b] [--kernels=a,b]
 
 Builds one py3-none wheel in dist/.
 
-  --soc=NAME  The target, in any letter case. Default: the variable SOC, or else cpu.
-  --ops=a,b   Rebuild only the libraries that hold these operators, and make no wheel.
-  -h, --help  Show this help.
+  --soc=NAME     The target, in any letter case. Default: the variable SOC, or else cpu.
+  --ops=a,b      Rebuild only the libraries that hold these operators, and make no wheel.
+  --kernels=a,b  Keep only the GEMM instances whose names hold one of these substrings or globs.
+  -h, --help     Show this help.
 
 Targets:
 $(target_rows | sed 's/^/  /')
@@ -75,6 +76,7 @@ build_wheel() {
 }
 
 libraries=()
+kernels=
 choose_target cpu "the default"
 [[ -z ${SOC:-} ]] || choose_target "$SOC" "from the variable SOC"
 
@@ -83,16 +85,21 @@ while (($#)); do
     -h | --help) print_help && exit ;;
     --soc=*) choose_target "${1#*=}" "from --soc" ;;
     --ops=*) choose_operators "${1#*=}" ;;
-    --soc | --ops) set -- "$1" "$1=${2:-}" "${@:3}" ;;
-    *) refuse "unknown flag '$1'. The flags are: --soc=NAME, --ops=a,b, -h, --help" ;;
+    --kernels=) refuse "--kernels needs a name, such as --kernels=basic_matmul" ;;
+    --kernels=*) kernels=${kernels:+$kernels,}${1#*=} ;;
+    --soc | --ops | --kernels) set -- "$1" "$1=${2:-}" "${@:3}" ;;
+    *) refuse "unknown flag '$1'. The flags are: --soc=NAME, --ops=a,b, --kernels=a,b, -h, --help" ;;
   esac
   shift
 done
 
 [[ $(target_names | grep -Fx -- "$target") == "$target" && $target ]] ||
   refuse "unknown target '$target' ($reason). The targets are: $(target_names | as_list)"
+if [[ $kernels ]]; then
+  complaint=$("${PYTHON:-python3}" -B src/gemm/generator "--target=$target" "--kernels=$kernels" 2>&1) || refuse "$complaint"
+fi
 folder=build/$target
-defines=("TEGULA_SOC=$target" "TEGULA_WERROR=${WERROR:-ON}")
+defines=("TEGULA_SOC=$target" "TEGULA_WERROR=${WERROR:-ON}" "TEGULA_GEMM_KERNELS=$kernels")
 echo "Target: $target ($reason), built in $folder"
 
 make --silent .venv/build.group

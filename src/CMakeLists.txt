@@ -4,14 +4,15 @@ add_library(tegula SHARED
   capi/capi.cpp
   core/error.cpp core/executor.cpp core/isa.cpp core/launcher.cpp core/scratch.cpp core/sequences.cpp
   core/thread_pool.cpp
-  gemm/manifest.cpp
+  gemm/gemm.cpp gemm/manifest.cpp gemm/scheduler.cpp gemm/untuned_choice.cpp "${TEGULA_GEMM_INSTANCES}"
   tile/tile.cpp
   $<TARGET_OBJECTS:tegula_build_id>)
 target_include_directories(tegula PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
 target_link_libraries(tegula PRIVATE Threads::Threads)
 tegula_add_vector_sources(tegula ISAS ${TEGULA_LIBRARY_ISAS} SOURCES
   capi/probes.cpp
-  gemm/blocked.cpp gemm/epilogue.cpp gemm/few_rows_axpy.cpp gemm/few_rows_dot.cpp gemm/panel.cpp
+  gemm/block.cpp gemm/epilogue.cpp gemm/panel.cpp gemm/recipe.cpp
+  gemm/basic.cpp gemm/few_rows_axpy.cpp gemm/few_rows_dot.cpp gemm/grouped.cpp gemm/small.cpp gemm/split_k.cpp
   tile/mma.cpp tile/move.cpp)
 install(TARGETS tegula LIBRARY DESTINATION tegula/lib)
 

@@ -1,5 +1,6 @@
 #include "gemm/epilogue.h"
 
+#include "core/executor.h"
 #include "simd/math.h"
 #include "tile/routines.h"
 #include "tile/rows.h"
@@ -36,6 +37,19 @@ void finish_block(const gemm::Problem& problem, const Tile& sums, Index row, Ind
     }
   }
   store_tile(problem.c.block(row, col, sums.rows, sums.cols), sums);
+}
+
+void finish_parts(const gemm::Problem& problem, const Tile& parts) {
+  const Index rows = problem.c.rows;
+  const Index cols = problem.c.cols;
+  parallel_ranges(rows, kElementsWorthATask / (parts.rows / rows * cols), [&](Range range) {
+    for (Index row = range.begin; row < range.end; ++row) {
+      for (Index other = row + rows; other < parts.rows; other += rows) {
+        map_row(parts[row], cols, [](F32 x, F32 y) { return x + y; }, parts[row], parts[other]);
+      }
+    }
+    finish_block(problem, parts.row_range(range).corner(range.size(), cols), range.begin, 0);
+  });
 }
 
 }  // namespace tegula::TEGULA_ISA

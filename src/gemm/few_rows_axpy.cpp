@@ -7,13 +7,14 @@
 #include "core/executor.h"
 #include "gemm/epilogue.h"
 #include "gemm/few_rows.h"
-#include "gemm/instances.h"
+#include "gemm/scheduler.h"
 #include "tile/routines.h"
 #include "tile/rows.h"
 
 namespace tegula::TEGULA_ISA {
 namespace {
 
+using gemm::Instance;
 using gemm::Problem;
 using simd::F32;
 using simd::kLanes;
@@ -71,13 +72,44 @@ void multiply_rows(const Tile& sums, const Tile& a, const MatrixView& b) {
 
 // The sums of a block of columns stay in the first-level cache. Threads that are left over split the depth rather than
 // the columns, which keeps their streams long.
-void run_axpy(const Problem& problem) {
+std::array<Index, 2> count_blocks_and_splits(const Problem& problem) {
+  const MatrixView& b = problem.b;
+  const Index threads = std::clamp<Index>(b.rows * b.cols * size_of(b.dtype) / kBytesWorthATask, 1, thread_count());
+  const Index blocks = ceil_div(b.cols, kAxpySums / std::min<Index>(problem.a.rows, 8));
+  return {blocks, blocks >= 4 * threads ? 1 : threads / std::gcd(blocks, threads)};
+}
+
+const char* axpy_refusal(const Problem& problem) { return few_rows_refusal(problem, problem.b.col_stride); }
+
+const char* refusal(const Instance& instance, const Problem& problem) {
+  return problem.b_is_packed ? "b is packed" : axpy_refusal(oriented(instance, problem));
+}
+
+bool suits(const Instance& instance, const Problem& problem) { return suits_axpy(oriented(instance, problem)); }
+
+Index workspace(const Instance& instance, const Problem& problem) {
+  const Problem own = oriented(instance, problem);
+  const auto [blocks, splits] = count_blocks_and_splits(own);
+  const Index shared = splits == 1 ? 0 : (splits * own.a.rows + 1) * (own.c.cols + 2 * kColumnUnit);
+  return shared * Index{sizeof(float)} + few_rows_workspace(own);
+}
+
+void run(const Instance& instance, const Problem& problem) {
+  gemm::for_each_item(problem, [&](const Problem& item) { multiply_by_axpy(oriented(instance, item)); });
+}
+
+}  // namespace
+
+bool suits_axpy(const Problem& problem) {
+  return problem.a.rows <= kRowsWorthStreaming && axpy_refusal(problem) == nullptr;
+}
+
+void multiply_by_axpy(const Problem& problem) {
   const MatrixView& b = problem.b;
   const Index rows = problem.a.rows;
-  const Index threads = std::clamp<Index>(b.rows * b.cols * size_of(b.dtype) / kBytesWorthATask, 1, thread_count());
-  const Index blocks = ceil_div(b.cols, 4096 / std::min<Index>(rows, 8));
-  const Index splits = blocks >= 4 * threads ? 1 : threads / std::gcd(blocks, threads);
-
+  const auto counts = count_blocks_and_splits(problem);
+  const Index blocks = counts[0];
+  const Index splits = counts[1];
   const auto multiply = b.dtype == DType::f32
                             ? multiply_rows<F32Format>
                             : (b.dtype == DType::f16 ? multiply_rows<F16Format> : multiply_rows<Bf16Format>);
@@ -100,25 +132,10 @@ void run_axpy(const Problem& problem) {
     multiply(sums, a, b.block(depth.begin, cols.begin, depth.size(), cols.size()));
     if (splits == 1) finish_block(problem, sums, 0, cols.begin);
   });
-  if (splits == 1) return;
-
-  parallel_ranges(rows, kElementsWorthATask / (splits * b.cols), [&](Range range) {
-    for (Index row = range.begin; row < range.end; ++row) {
-      for (Index split = 1; split < splits; ++split) {
-        map_row(partial[row], b.cols, [](F32 x, F32 y) { return x + y; }, partial[row], partial[split * rows + row]);
-      }
-    }
-    finish_block(problem, partial.row_range(range).corner(range.size(), b.cols), range.begin, 0);
-  });
+  if (splits > 1) finish_parts(problem, partial);
 }
 
-}  // namespace
-
-constinit const gemm::Instance few_rows_axpy = {
-    "few_rows_axpy",
-    [](const Problem& problem) { return few_rows_refusal(problem, problem.b.col_stride); },
-    [](const Problem& problem) { return problem.a.rows <= kRowsWorthStreaming; },
-    run_axpy,
-};
+extern constinit const gemm::Family few_rows_axpy = {"few_rows_axpy", gemm::Slicing::none, refusal,
+                                                     suits,           workspace,           run};
 
 }  // namespace tegula::TEGULA_ISA

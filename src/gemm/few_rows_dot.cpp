@@ -7,19 +7,18 @@
 #include "core/executor.h"
 #include "gemm/epilogue.h"
 #include "gemm/few_rows.h"
-#include "gemm/instances.h"
+#include "gemm/scheduler.h"
 #include "tile/routines.h"
 
 namespace tegula::TEGULA_ISA {
 namespace {
 
+using gemm::Instance;
 using gemm::Problem;
 using simd::F32;
 using simd::kLanes;
 
 constexpr int kDotRows = simd::kRegisters == 32 ? 4 : 3;
-// Columns that a stream finishes at a time.
-constexpr Index kDotBlock = 64;
 using Columns = std::array<const std::byte*, kStreams>;
 
 // Dot products of Rows rows of `a` with a column from each stream, whose results go kDotBlock apart. `a` is padded with
@@ -110,7 +109,32 @@ void run_dot_as(const Problem& problem) {
   });
 }
 
-void run_dot(const Problem& problem) {
+const char* dot_refusal(const Problem& problem) { return few_rows_refusal(problem, problem.b.row_stride); }
+
+const char* refusal(const Instance& instance, const Problem& problem) {
+  return problem.b_is_packed ? "b is packed" : dot_refusal(oriented(instance, problem));
+}
+
+bool suits(const Instance& instance, const Problem& problem) {
+  return suits_dots(oriented(instance, problem)) && (!instance.is_transposed || problem.c.cols <= 2);
+}
+
+Index workspace(const Instance& instance, const Problem& problem) {
+  return few_rows_workspace(oriented(instance, problem));
+}
+
+void run(const Instance& instance, const Problem& problem) {
+  gemm::for_each_item(problem, [&](const Problem& item) { multiply_by_dots(oriented(instance, item)); });
+}
+
+}  // namespace
+
+// Each result costs a sum across a vector, which short columns do not repay.
+bool suits_dots(const Problem& problem) {
+  return problem.a.rows <= 2 * Index{kDotRows} && problem.a.cols >= 64 && dot_refusal(problem) == nullptr;
+}
+
+void multiply_by_dots(const Problem& problem) {
   if (problem.b.dtype == DType::f32) return run_dot_as<F32Format>(problem);
   if (problem.b.dtype == DType::f16) return run_dot_as<F16Format>(problem);
 #ifdef TEGULA_HAS_BF16
@@ -119,20 +143,7 @@ void run_dot(const Problem& problem) {
   run_dot_as<Bf16Format>(problem);
 }
 
-const char* dot_refusal(const Problem& problem) { return few_rows_refusal(problem, problem.b.row_stride); }
-
-// Each result costs a sum across a vector, which short columns do not repay.
-bool dot_suits(const Problem& problem) { return problem.a.rows <= 2 * Index{kDotRows} && problem.a.cols >= 64; }
-
-}  // namespace
-
-constinit const gemm::Instance few_rows_dot = {"few_rows_dot", dot_refusal, dot_suits, run_dot};
-
-constinit const gemm::Instance few_columns_dot = {
-    "few_columns_dot",
-    [](const Problem& problem) { return problem.b_is_packed ? "b is packed" : dot_refusal(problem.transposed()); },
-    [](const Problem& problem) { return problem.b.cols <= 2 && dot_suits(problem.transposed()); },
-    [](const Problem& problem) { run_dot(problem.transposed()); },
-};
+extern constinit const gemm::Family few_rows_dot = {"few_rows_dot", gemm::Slicing::none, refusal,
+                                                    suits,          workspace,           run};
 
 }  // namespace tegula::TEGULA_ISA

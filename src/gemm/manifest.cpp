@@ -1,61 +1,56 @@
-#include <algorithm>
-#include <array>
-#include <cstddef>
+#include "gemm/manifest.h"
 
-#include "core/executor.h"
-#include "gemm/instances.h"
+#include "core/isa.h"
+
+// The generator defines these.
+#define TEGULA_DECLARE_GEMM_INSTANCES(set, ...)                \
+  namespace tegula::set {                                      \
+  extern const std::span<const gemm::Instance> gemm_instances; \
+  }
+TEGULA_FOR_EACH_ISA(TEGULA_DECLARE_GEMM_INSTANCES, )
 
 namespace tegula::gemm {
 namespace {
 
-struct Library {
-  std::array<Instance, 5> instances;
-  Index panel_width;
-  void (*pack_panel)(void*, const MatrixView&);
-};
+bool has_type(const Operand& operand, DType dtype) { return operand.dtype ? *operand.dtype == dtype : is_float(dtype); }
+bool has_layout(const Operand& operand, Layout layout) {
+  return operand.layout == Layout::any || operand.layout == layout;
+}
 
-const Library& library() {
-#define TEGULA_GEMM_LIBRARY(set, ...)                                                                           \
-  Library{{set::few_rows_dot, set::few_columns_dot, set::few_rows_axpy, set::blocked_transposed, set::blocked}, \
-          set::packed_panel_width,                                                                              \
-          set::pack_panel},
-  static const PerIsa<Library> libraries = {TEGULA_FOR_EACH_ISA(TEGULA_GEMM_LIBRARY, )};
-  return for_active_isa(libraries);
+const char* mismatch(const Instance& instance, const Problem& problem) {
+  if (instance.family == manifest().back().family) return nullptr;
+  if (instance.family->slicing != problem.slicing) {
+    return problem.slicing == Slicing::none ? "the product has no groups" : "it does not take groups of this kind";
+  }
+  if (!has_type(instance.a, problem.a.dtype)) return "a has another type";
+  if (!has_type(instance.b, problem.b.dtype)) return "b has another type";
+  if (!has_type(instance.c, problem.c.dtype)) return "c has another type";
+  if (!has_layout(instance.a, layout_of(problem.a))) return "a has another layout";
+  if (!has_layout(instance.b, layout_of_b(problem))) return "b has another layout";
+  return has_layout(instance.c, layout_of(problem.c)) ? nullptr : "c has another layout";
 }
 
 }  // namespace
 
-std::span<const Instance> manifest() { return library().instances; }
+bool Instance::takes(const Problem& problem) const { return mismatch(*this, problem) == nullptr; }
 
-const Instance& choose(const Problem& problem) {
-  for (const Instance& instance : manifest()) {
-    if (instance.refusal(problem) == nullptr && instance.suits(problem)) return instance;
-  }
-  return manifest().back();
+const char* Instance::refusal(const Problem& problem) const {
+  const char* reason = mismatch(*this, problem);
+  return reason != nullptr ? reason : family->refusal(*this, problem);
 }
 
-void run(const Problem& problem) {
-  if (problem.c.rows != 0 && problem.c.cols != 0) choose(problem).run(problem);
+Index Instance::workspace(const Problem& problem) const {
+  return problem.is_empty() ? 0 : family->workspace(*this, problem);
 }
 
-void sum_rows(const MatrixView& c, const MatrixView& b) {
-  float one = 1;
-  run({{&one, DType::f32, 1, b.rows, 0, 0}, b, c});
+void Instance::run(const Problem& problem) const {
+  if (!problem.is_empty()) family->run(*this, problem);
 }
 
-Index panel_width() { return library().panel_width; }
-
-void pack(void* panels, const MatrixView& b) {
-  if (b.rows == 0) return;
-  constexpr Index kBytesWorthATask = Index{64} << 10;
-  const Index width = panel_width();
-  const Index panel_bytes = panel_depth(b.dtype, b.rows) * width * size_of(b.dtype);
-  parallel_ranges(ceil_div(b.cols, width), kBytesWorthATask / panel_bytes, [&](Range range) {
-    for (Index panel = range.begin; panel < range.end; ++panel) {
-      const Range cols{panel * width, std::min(b.cols, (panel + 1) * width)};
-      library().pack_panel(static_cast<std::byte*>(panels) + panel * panel_bytes, b.col_range(cols));
-    }
-  });
+std::span<const Instance> manifest() {
+#define TEGULA_GEMM_INSTANCES(set, ...) &set::gemm_instances,
+  static constexpr PerIsa<const std::span<const Instance>*> kLists = {TEGULA_FOR_EACH_ISA(TEGULA_GEMM_INSTANCES, )};
+  return *for_active_isa(kLists);
 }
 
 }  // namespace tegula::gemm

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "gemm/instances.h"
+#include "gemm/packers.h"
 #include "tile/routines.h"
 
 namespace tegula::TEGULA_ISA {

@@ -8,6 +8,10 @@
 namespace tegula::TEGULA_ISA {
 
 inline constexpr Index kPanelWidth = Index{kMostVectors} * simd::kLanes;
+// Rows are finished in groups that are whole micro-tiles, whole vectors and, transposed, whole cache lines.
+inline constexpr Index kRowGroup = 96;
+// With a side of at most this length, a product waits for its one large matrix.
+inline constexpr Index kThin = 64;
 
 // Each of these fills a panel of 32-bit words, whose stride is its width, from b [depth, at most that width]. Columns
 // beyond b's become zero.

@@ -1,5 +1,4 @@
 # PyTorch's own CMake package would look for a CUDA toolkit. Its headers and one library are all that we need.
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
 execute_process(
   COMMAND "${Python_EXECUTABLE}" -c
           "from importlib.util import find_spec; print(find_spec('torch').submodule_search_locations[0])"

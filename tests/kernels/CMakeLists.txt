@@ -19,7 +19,7 @@ endif()
 
 file(GLOB tests CONFIGURE_DEPENDS *_test.cpp)
 get_property(operator_libraries GLOBAL PROPERTY TEGULA_LIBRARIES)
-add_executable(kernel_tests reference.cpp tensor.cpp ${tests})
+add_executable(kernel_tests gemm_checks.cpp reference.cpp tensor.cpp ${tests})
 target_link_libraries(kernel_tests PRIVATE tegula ${operator_libraries} GTest::gtest_main)
 tegula_add_vector_sources(kernel_tests ISAS ${TEGULA_LIBRARY_ISAS} SOURCES simd_functions.cpp)
 # Through this one source, clang-tidy reads the header of each set.

@@ -1,5 +1,6 @@
 #include "gemm/gemm.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <random>
@@ -7,6 +8,7 @@
 #include <string>
 
 #include "fixtures.h"
+#include "gemm_checks.h"
 #include "reference.h"
 #include "tensor.h"
 
@@ -38,8 +40,8 @@ Tensor packed(const MatrixView& b) {
   return panels;
 }
 
-// Runs every instance that accepts the case, on b as it lies and packed, and returns their names.
-std::set<std::string> check(const Case& test) {
+// Runs the instances that accept the case, on b as it lies and packed, and returns their names.
+std::set<std::string> check(const Case& test, Blocks blocks = Blocks::first) {
   testing::Message description;
   description << test.m << " x " << test.n << " x " << test.k;
   for (const Operand& operand : {test.a, test.b, test.c}) description << ", " << operand.dtype << ' ' << operand.layout;
@@ -60,41 +62,86 @@ std::set<std::string> check(const Case& test) {
 
   std::set<std::string> ran;
   for (const bool is_packed : {false, true}) {
-    for (const gemm::Instance& instance : gemm::manifest()) {
-      const Tensor c = Tensor::nans({test.m, test.n}, test.c.dtype, test.c.layout);
-      const gemm::Problem problem{
-          a.matrix(),      is_packed ? MatrixView{panels.data, b.dtype, test.k, test.n} : b.matrix(),
-          c.matrix(),      bias ? bias.matrix() : MatrixView{},
-          test.activation, is_packed};
-      if (instance.refusal(problem) != nullptr) {
-        EXPECT_NE(&instance, &gemm::choose(problem));
-        EXPECT_NE(&instance, &gemm::manifest().back());
-        continue;
-      }
-      instance.run(problem);
-      EXPECT_TRUE(is_close(c, expected, product_tolerance(test.k))) << instance.name << (is_packed ? ", packed" : "");
-      ran.insert(instance.name);
-    }
+    const MatrixView right = is_packed ? MatrixView{panels.data, b.dtype, test.k, test.n} : b.matrix();
+    const gemm::Problem problem{a.matrix(), right, {}, bias ? bias.matrix() : MatrixView{}, test.activation, is_packed};
+    ran.merge(check_instances(problem, {{test.m, test.n}, test.c.dtype, test.c.layout, expected}, blocks));
   }
   return ran;
 }
 
 TEGULA_SUITE_ON_EACH_ISA(Gemm);
 
-TEST_P(Gemm, EveryInstanceTakesEveryTypeAndLayout) {
-  std::set<std::string> ran;
+TEST_P(Gemm, EveryTypeAndLayout) {
   for (const DType a_type : kFloatTypes) {
     for (const DType b_type : kFloatTypes) {
       for (const Layout a_layout : kLayouts) {
         for (const Layout b_layout : kLayouts) {
-          ran.merge(check({1, 37, 35, {a_type, a_layout}, {b_type, b_layout}}));
-          ran.merge(check({37, 2, 35, {a_type, a_layout}, {b_type, b_layout}}));
-          ran.merge(check({7, 67, 18, {a_type, a_layout}, {b_type, b_layout}, {a_type, a_layout}}));
+          check({1, 37, 35, {a_type, a_layout}, {b_type, b_layout}});
+          check({37, 2, 35, {a_type, a_layout}, {b_type, b_layout}});
+          check({7, 67, 18, {a_type, a_layout}, {b_type, b_layout}, {a_type, a_layout}});
         }
       }
     }
   }
-  EXPECT_EQ(ran.size(), gemm::manifest().size());
+}
+
+TEST_P(Gemm, EveryInstanceComputesWhatItsNameSays) {
+  std::set<std::string> ran;
+  for (const DType dtype : kFloatTypes) {
+    for (const Layout a_layout : {Layout::contiguous, Layout::transposed}) {
+      for (const Layout b_layout : {Layout::contiguous, Layout::transposed}) {
+        ran.merge(check({9, 13, 18, {dtype, a_layout}, {dtype, b_layout}, {dtype}}, Blocks::all));
+      }
+    }
+  }
+  for (const gemm::Instance& instance : gemm::manifest()) {
+    if (instance.family->slicing != gemm::Slicing::none || !is_float(instance.b.dtype.value_or(DType::f32))) continue;
+    EXPECT_TRUE(ran.contains(instance.name)) << instance.name;
+  }
+}
+
+TEST_P(Gemm, BlocksAreRunTimeValues) {
+  for (const DType dtype : kFloatTypes) {
+    for (const Layout a_layout : {Layout::padded, Layout::transposed}) {
+      for (const Layout b_layout : {Layout::contiguous, Layout::transposed}) {
+        check({37, 133, 70, {dtype, a_layout}, {dtype, b_layout}, {dtype}, Bias::one_row}, Blocks::tiny);
+      }
+    }
+  }
+}
+
+TEST_P(Gemm, ThreadsSplitADeepProduct) {
+  for (const DType dtype : kFloatTypes) {
+    for (const Layout layout : {Layout::contiguous, Layout::transposed}) {
+      const auto ran = check({21, 19, 1051, {dtype}, {dtype, layout}, {dtype}, Bias::full, Activation::silu});
+      EXPECT_TRUE(std::ranges::any_of(ran, [](const std::string& name) { return name.starts_with("splitk"); }));
+    }
+  }
+}
+
+TEST_P(Gemm, WorkspaceDoesNotGrowWithTheMatrices) {
+  constexpr Index kHuge = Index{1} << 20;
+  for (const gemm::Instance& instance : gemm::manifest()) {
+    const auto matrix = [](const gemm::Operand& operand, Index rows, Index cols) {
+      const DType dtype = operand.dtype.value_or(DType::f32);
+      return operand.layout == gemm::Layout::column ? MatrixView{nullptr, dtype, rows, cols, 1, rows}
+                                                    : MatrixView{nullptr, dtype, rows, cols, cols, 1};
+    };
+    if (!is_float(instance.b.dtype.value_or(DType::f32))) continue;
+    for (const Index m : {Index{2}, Index{100}, kHuge}) {
+      for (const Index n : {Index{2}, Index{100}, kHuge}) {
+        for (const Index k : {Index{2}, Index{10'000}, kHuge}) {
+          const gemm::Problem problem{.a = matrix(instance.a, m, k),
+                                      .b = matrix(instance.b, k, n),
+                                      .c = matrix(instance.c, m, n),
+                                      .b_is_packed = instance.b.layout == gemm::Layout::packed,
+                                      .slicing = instance.family->slicing};
+          if (instance.refusal(problem) != nullptr) continue;
+          ASSERT_LE(instance.workspace(problem), 8 << 20) << instance.name << ' ' << m << ' ' << n << ' ' << k;
+        }
+      }
+    }
+  }
 }
 
 TEST_P(Gemm, AwkwardSizesMixWithEveryOption) {

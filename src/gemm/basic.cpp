@@ -1,0 +1,56 @@
+// The families that are the blocked loops and no more. They differ in what they pack.
+
+#include <algorithm>
+
+#include "gemm/block.h"
+#include "gemm/panel.h"
+
+namespace tegula::TEGULA_ISA {
+namespace {
+
+using gemm::Family;
+using gemm::Instance;
+using gemm::Problem;
+
+template <Packs A, Packs B>
+Packing packing_of(const Instance& instance) {
+  return instance.is_transposed ? Packing{B, A} : Packing{A, B};
+}
+
+template <Packs A, Packs B>
+const char* refusal(const Instance& instance, const Problem& problem) {
+  if (const char* reason = orientation_refusal(instance, problem)) return reason;
+  if (packing_of<A, B>(instance).a != Packs::never) return nullptr;
+  const Problem own = oriented(instance, problem);
+  const Recipe recipe = recipe_for(own);
+  return recipe.reads_a && own.a.cols % recipe.run == 0 ? nullptr : "an odd depth or stride needs packing";
+}
+
+template <Packs A, Packs B>
+constexpr Family family(const char* name, const char* numbered_name, bool (*suits)(const Instance&, const Problem&)) {
+  const auto run = [](const Instance& instance, const Problem& problem) {
+    run_in_blocks(instance, problem, packing_of<A, B>(instance));
+  };
+  return {name, gemm::Slicing::none, refusal<A, B>, suits, block_workspace, run, block_for_the_cache, numbered_name};
+}
+
+bool never(const Instance& /*instance*/, const Problem& /*problem*/) { return false; }
+
+}  // namespace
+
+extern constinit const Family basic_matmul =
+    family<Packs::natural, Packs::natural>("basic_matmul", "00_basic_matmul", suits_orientation);
+
+extern constinit const Family optimized_matmul_without_padding = family<Packs::never, Packs::never>(
+    "optimized_matmul_without_padding", "06_optimized_matmul_without_padding", never);
+extern constinit const Family optimized_matmul_padding_a_only =
+    family<Packs::always, Packs::never>("optimized_matmul_padding_a_only", "06_optimized_matmul_padding_a_only", never);
+extern constinit const Family optimized_matmul_padding_b_only =
+    family<Packs::never, Packs::always>("optimized_matmul_padding_b_only", "06_optimized_matmul_padding_b_only", never);
+extern constinit const Family optimized_matmul_padding_ab =
+    family<Packs::always, Packs::always>("optimized_matmul_padding_ab", "06_optimized_matmul_padding_ab", never);
+
+extern constinit const Family general_matmul =
+    family<Packs::natural, Packs::natural>("general_matmul", nullptr, suits_orientation);
+
+}  // namespace tegula::TEGULA_ISA

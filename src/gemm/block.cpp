@@ -1,0 +1,270 @@
+#include "gemm/block.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "core/isa.h"
+#include "gemm/epilogue.h"
+#include "gemm/panel.h"
+
+namespace tegula::TEGULA_ISA {
+namespace {
+
+using gemm::Instance;
+using gemm::Problem;
+using simd::kLanes;
+
+// A rearranged group of rows shares the second-level cache with the packed block.
+constexpr Index kMostGroupWords = 512;
+// The next piece of `a` is fetched between micro-kernels, and a long burst of prefetches would stall.
+constexpr Index kPieceDepthPerPanel = 128;
+
+// How `a` reaches the micro-kernel: as it lies, packed one micro-tile's rows at a time, or a group of rows at a time.
+enum class Feed : std::uint8_t { in_place, by_piece, by_group };
+
+Feed choose_feed(const MatrixView& a, const Recipe& recipe, Packs packs) {
+  const bool can_read = recipe.reads_a && a.cols % recipe.run == 0;
+  if (can_read && (packs == Packs::never || (packs == Packs::natural && a.col_stride == 1))) return Feed::in_place;
+  // A micro-tile's rows of a transposed `a` would use a sliver of each cache line.
+  return a.row_stride == 1 && a.col_stride != 1 ? Feed::by_group : Feed::by_piece;
+}
+
+// A shallow product waits for its stores. They go fastest in long runs, a few rows at a time.
+bool is_shallow(const Instance& instance, const Problem& problem) {
+  return problem.a.cols <= kThin && problem.c.cols > instance.block.n && problem.c.col_stride == 1;
+}
+
+class Block {
+ public:
+  Block(const Instance& instance, const Problem& problem, Packing packing, Range rows, Range cols, Range depth)
+      : problem_(problem),
+        recipe_(recipe_for(problem)),
+        feed_(choose_feed(problem.a, recipe_, packing.a)),
+        rows_(rows),
+        cols_(cols),
+        depth_(depth),
+        width_(gemm::layout_of_b(problem) == gemm::Layout::packed
+                   ? kPanelWidth
+                   : std::min<Index>(instance.tile_cols, round_up(cols.size(), kLanes))),
+        height_(width_ == instance.tile_cols ? instance.tile_rows : most_rows(width_ / kLanes)),
+        panel_count_(ceil_div(cols.size(), width_)),
+        row_group_(is_shallow(instance, problem) ? height_ : kRowGroup),
+        block_depth_(even_depth(instance.block.n * instance.block.k / (panel_count_ * width_))),
+        piece_depth_(feed_ == Feed::by_piece ? std::min(block_depth_, kPieceDepthPerPanel * panel_count_)
+                                             : block_depth_),
+        reads_b_(packing.b == Packs::never && is_readable(problem.b)) {
+    const bool is_one_pass = depth.size() <= block_depth_;
+    sums_ = Tile::uninitialised(scratch_, is_one_pass ? std::min(row_group_, rows.size()) : rows.size(),
+                                panel_count_ * width_ + Tile::kPadding);
+    if (feed_ != Feed::in_place) {
+      words_ = Tile::uninitialised(scratch_, feed_ == Feed::by_group ? row_group_ : height_,
+                                   piece_depth_ / recipe_.a_run + Tile::kPadding);
+    }
+    const Index own_panels = reads_b_ ? 1 : (recipe_.pack_b != nullptr ? panel_count_ : 0);
+    const Index step_stride = width_ * recipe_.step_bytes;
+    const Index panel_stride = block_depth_ / recipe_.run * step_stride;
+    own_ = {scratch_.take<std::byte>(own_panels * panel_stride), width_, panel_stride, step_stride};
+  }
+
+  void compute() {
+    Index start = depth_.begin;
+    do {
+      const Range depth{start, std::min(depth_.end, start + block_depth_)};
+      prepare_panels(depth);
+      for (Index row = rows_.begin; row < rows_.end; row += row_group_) {
+        const Range group{row, std::min(rows_.end, row + row_group_)};
+        const Index first = depth.size() == depth_.size() ? 0 : row - rows_.begin;
+        const Tile sums{sums_[first], group.size(), cols_.size(), sums_.stride};
+        if (depth.size() == 0) {
+          std::memset(sums.data, 0, sums.rows * sums.stride * sizeof(float));
+        } else {
+          multiply(sums, group, depth);
+        }
+        if (depth.end == depth_.end) recipe_.finish(problem_, sums, row, cols_.begin);
+      }
+      start = depth.end;
+    } while (start < depth_.end);
+  }
+
+ private:
+  // Blocks of nearly one depth, of which none is much deeper than `most`.
+  Index even_depth(Index most) const {
+    if (feed_ == Feed::by_group) most = std::min(most, kMostGroupWords * recipe_.a_run);
+    const Index blocks = std::max<Index>(ceil_div(depth_.size(), std::max<Index>(most, 1)), 1);
+    return round_up(ceil_div(depth_.size(), blocks), recipe_.depth_unit);
+  }
+
+  bool is_readable(const MatrixView& b) const {
+    return !problem_.b_is_packed && b.dtype == DType::f32 && b.col_stride == 1;
+  }
+
+  void prepare_panels(Range depth) {
+    if (depth.size() == 0) return;
+    const MatrixView& b = problem_.b;
+    panels_ = own_;
+    if (reads_b_) {
+      const Index bytes = size_of(b.dtype);
+      panels_ = {static_cast<std::byte*>(b.at(depth.begin, cols_.begin)), width_, width_ * bytes, b.row_stride * bytes};
+      // The micro-kernel reads whole vectors.
+      if (has_ragged_panel())
+        recipe_.pack_b(own_, problem_, depth, {cols_.begin + (panel_count_ - 1) * width_, cols_.end});
+    } else if (recipe_.pack_b != nullptr) {
+      recipe_.pack_b(own_, problem_, depth, cols_);
+    } else {
+      panels_.panel_stride = ceil_div(b.rows, recipe_.run) * own_.step_stride;
+      panels_.data = static_cast<std::byte*>(b.data) + cols_.begin / width_ * panels_.panel_stride +
+                     depth.begin / recipe_.run * own_.step_stride;
+    }
+  }
+
+  bool has_ragged_panel() const { return reads_b_ && cols_.size() % kLanes != 0; }
+
+  // The words that micro-kernels read for this part of `a`.
+  MatrixView words_of(const MatrixView& a) const {
+    const Index count = ceil_div(a.cols, recipe_.a_run);
+    if (feed_ == Feed::in_place) return {a.data, DType::f32, a.rows, count, a.row_stride / recipe_.a_run, a.col_stride};
+    recipe_.pack_a(words_, a);
+    const Index padded = round_up(a.cols, recipe_.run) / recipe_.a_run;
+    for (Index row = 0; row < a.rows && count < padded; ++row)
+      std::fill(words_[row] + count, words_[row] + padded, 0.0f);
+    return words_.corner(a.rows, count);
+  }
+
+  void multiply(const Tile& sums, Range rows, Range depth) const {
+    const bool by_group = feed_ == Feed::by_group;
+    const MatrixView group = by_group ? words_of(problem_.a.row_range(rows).col_range(depth)) : MatrixView{};
+    for (Index row = rows.begin, height = 0; row < rows.end; row += height) {
+      height = next_height(rows.end - row, height_);
+      const Range in_group{row - rows.begin, row - rows.begin + height};
+      for (Index k = depth.begin; k < depth.end; k += piece_depth_) {
+        const Index length = std::min(piece_depth_, depth.end - k);
+        const MatrixView words =
+            by_group ? group.row_range(in_group) : words_of(problem_.a.block(row, k, height, length));
+        const MatrixView next = by_group ? share_of_next_group(rows, depth, in_group)
+                                         : next_piece({row, row + height}, depth, {k, k + length});
+        multiply_piece(sums[in_group.begin], words, {k, k + length}, (k - depth.begin) / recipe_.run, next);
+      }
+    }
+  }
+
+  // What to prefetch during one piece: rows of a matrix that are dense, or none.
+  MatrixView next_piece(Range rows, Range depth, Range piece) const {
+    if (problem_.a.col_stride != 1 || (feed_ == Feed::in_place && panel_count_ == 1)) return {};
+    const bool row_goes_on = piece.end < depth.end;
+    const Index row = row_goes_on ? rows.begin : rows.end;
+    return problem_.a.block(std::min(row, rows_.end - 1), row_goes_on ? piece.end : depth.begin,
+                            std::min(height_, rows_.end - row), piece.size());
+  }
+
+  MatrixView share_of_next_group(Range rows, Range depth, Range done) const {
+    if (rows.end == rows_.end) return {};
+    const MatrixView next =
+        problem_.a.row_range({rows.end, std::min(rows_.end, rows.end + row_group_)}).col_range(depth).transposed();
+    return next.row_range({next.rows * done.begin / rows.size(), next.rows * done.end / rows.size()});
+  }
+
+  // Multiplies a few rows of `a`, at this depth, by every panel, from `first_step` on.
+  void multiply_piece(float* sums, const MatrixView& words, Range depth, Index first_step,
+                      const MatrixView& next) const {
+    MicroTile micro{.c = sums,
+                    .c_stride = sums_.stride,
+                    .a = words.data,
+                    .a_row_stride = words.row_stride,
+                    .a_col_stride = words.col_stride,
+                    .b = nullptr,
+                    .b_stride_bytes = panels_.step_stride,
+                    .steps = ceil_div(depth.size(), recipe_.run),
+                    .update = depth.begin == depth_.begin ? tile::Update::overwrite : tile::Update::add};
+    const Index next_bytes = next.cols * size_of(next.dtype);
+    const Index bytes_per_panel = round_up(ceil_div(next_bytes, panel_count_), kCacheLine);
+    for (Index panel = 0; panel < panel_count_; ++panel, micro.c += width_) {
+      const Index end = std::min(next_bytes, (panel + 1) * bytes_per_panel);
+      for (Index offset = panel * bytes_per_panel; offset < end; offset += kCacheLine) {
+        for (Index row = 0; row < next.rows; ++row) simd::prefetch(next.at(row, 0), offset);
+      }
+      micro.b = panels_.data + panel * panels_.panel_stride + first_step * panels_.step_stride;
+      if (panel == panel_count_ - 1 && has_ragged_panel()) {
+        micro.b = own_.data + first_step * own_.step_stride;
+        micro.b_stride_bytes = own_.step_stride;
+      }
+      const Index vectors = ceil_div(std::min(width_, cols_.size() - panel * width_), kLanes);
+      recipe_.kernels[recipe_.full_width_only ? 0 : vectors - 1][words.rows - 1](micro);
+    }
+  }
+
+  const Problem& problem_;
+  const Recipe recipe_;
+  const Feed feed_;
+  const Range rows_, cols_, depth_;
+  const Index width_, height_;  // of a micro-tile
+  const Index panel_count_;
+  const Index row_group_;
+  const Index block_depth_, piece_depth_;
+  const bool reads_b_;
+  Scratch scratch_;
+  Tile sums_;
+  Tile words_;
+  Panels own_{};
+  Panels panels_{};  // own_, or b where it lies
+};
+
+}  // namespace
+
+void compute_block(const Instance& instance, const Problem& problem, Packing packing, Range rows, Range cols,
+                   Range depth) {
+  Block(instance, problem, packing, rows, cols, depth).compute();
+}
+
+gemm::Tiling tiling_of(const Instance& instance, const Problem& problem) {
+  const auto& [m, n, k] = instance.block;
+  const Index cols = is_shallow(instance, oriented(instance, problem)) ? n * k / kThin : n;
+  return {m, cols / instance.tile_cols * instance.tile_cols, kLanes, instance.tile_cols, instance.is_transposed};
+}
+
+Index block_workspace(const Instance& instance, const Problem& problem) {
+  constexpr Index kWord = sizeof(float);
+  const Problem own = oriented(instance, problem);
+  const Recipe recipe = recipe_for(own);
+  const Index rows = std::min(own.c.rows, instance.block.m);
+  const Index cols = std::min(round_up(own.c.cols, kPanelWidth) + kPanelWidth, tiling_of(instance, problem).most_cols);
+  const Index padded_cols = cols + 2 * Tile::kPadding;
+  const Index sums = (cols > instance.block.n + kPanelWidth ? kMostRows : rows) * padded_cols * kWord;
+  const Index area = std::min(own.a.cols * cols, instance.block.n * instance.block.k) + recipe.depth_unit * cols;
+  const Index panels = area * std::max(kWord, recipe.step_bytes / recipe.run);
+  const Index deepest_word = std::min(own.a.cols, kMostGroupWords) + recipe.depth_unit + 2 * Tile::kPadding;
+  const Index words =
+      std::max(kRowGroup * deepest_word, kMostRows * kPieceDepthPerPanel * ceil_div(padded_cols, kLanes));
+  return sums + panels + words * kWord + kCacheLine + std::max(recipe.workspace, epilogue_workspace(kRowGroup, cols));
+}
+
+// The packed block gets half of the cache; the sums and the rows of `a` pass through the rest.
+gemm::Extent block_for_the_cache(const Instance& instance, const Problem& problem) {
+  constexpr Index kRows = 576;
+  constexpr Index kCols = 256;
+  const Recipe recipe = recipe_for(oriented(instance, problem));
+  return {kRows, kCols, l2_cache_bytes() / 2 * recipe.run / (kCols * recipe.step_bytes)};
+}
+
+const char* orientation_refusal(const Instance& instance, const Problem& problem) {
+  return instance.is_transposed && problem.b_is_packed ? "b is packed" : nullptr;
+}
+
+// Transposed, a weight that lies as [N, K] is streamed, and only the activations are packed.
+bool suits_orientation(const Instance& instance, const Problem& problem) {
+  // With more rows, transposing c costs more than packing b.
+  constexpr Index kMostRowsTransposed = 256;
+  if (!instance.is_transposed) return true;
+  const Index rows =
+      problem.slicing == gemm::Slicing::m ? problem.c.rows / std::max<Index>(problem.count(), 1) : problem.c.rows;
+  // A transposed `a` that meets few columns would take as long to rearrange as to multiply.
+  if (problem.a.row_stride == 1 && problem.c.cols <= kThin && rows > kMostRowsTransposed) return true;
+  return problem.b.row_stride == 1 && rows <= std::min(kMostRowsTransposed, problem.c.cols);
+}
+
+void run_in_blocks(const Instance& instance, const Problem& problem, Packing packing) {
+  gemm::for_each_block(problem, tiling_of(instance, problem), [&](const Problem& item, Range rows, Range cols) {
+    compute_block(instance, item, packing, rows, cols, {0, item.a.cols});
+  });
+}
+
+}  // namespace tegula::TEGULA_ISA
