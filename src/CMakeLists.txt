@@ -1,7 +1,7 @@
 find_package(Threads REQUIRED)
 
 add_library(tegula SHARED
-  capi/capi.cpp
+  capi/capi.cpp capi/gemm.cpp gemm/tuning.cpp
   core/error.cpp core/executor.cpp core/isa.cpp core/launcher.cpp core/scratch.cpp core/sequences.cpp
   core/thread_pool.cpp
   gemm/gemm.cpp gemm/manifest.cpp gemm/scheduler.cpp gemm/untuned_choice.cpp "${TEGULA_GEMM_INSTANCES}"

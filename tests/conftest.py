@@ -1,5 +1,12 @@
+import os
+import tempfile
+
 import hypothesis
 import pytest
+
+# Importing tegula reads the tuning file. The user's own must not choose the kernels here, nor be written to.
+_cache = tempfile.TemporaryDirectory(prefix="tegula-tests-")
+os.environ["TEGULA_CACHE_DIR"] = _cache.name
 
 from tegula import _native, _operator
 from tegula.testing.inputs import TYPE_CHOICES

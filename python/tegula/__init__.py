@@ -10,6 +10,7 @@ from tegula._norm import rms_norm, rms_norm_gated
 from tegula._operator import FallbackWarning
 from tegula._packed_weight import PackedWeight, pack_weight
 from tegula._triangular import unit_tri_inv
+from tegula.gemm.tuning_file import use_winners as _use_winners
 from tegula.transformers import accelerate, acceleration_report, restore
 
 __all__ = [
@@ -32,3 +33,5 @@ __all__ = [
     "swiglu",
     "unit_tri_inv",
 ]
+
+_use_winners()

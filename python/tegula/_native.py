@@ -43,7 +43,7 @@ def _load(name: str) -> ctypes.CDLL:
         raise
 
 
-def _function(name: str, result: Any, *arguments: Any) -> Any:
+def c_function(name: str, result: Any, *arguments: Any) -> Any:
     function = getattr(_core, name)
     function.restype, function.argtypes = result, arguments
     return function
@@ -57,16 +57,16 @@ _load("libtegula_torch.so")
 for _library in build_info().libraries:
     _load(f"libtegula_{_library}.so")
 
-_supported_isas = _function("tegula_supported_isas", ctypes.c_char_p)
-_active_isa = _function("tegula_active_isa", ctypes.c_char_p)
-_select_isa = _function("tegula_select_isa", ctypes.c_char_p, ctypes.c_char_p)
-_panel_width = _function("tegula_panel_width", ctypes.c_int64)
-_has_matrix_unit = _function("tegula_has_matrix_unit", ctypes.c_bool, ctypes.c_bool)
-_set_poisoning = _function("tegula_set_poisoning", ctypes.c_bool, ctypes.c_bool)
-_scratch_peak = _function("tegula_scratch_peak", ctypes.c_int64)
-_reset_scratch_peak = _function("tegula_reset_scratch_peak", None)
-_fma_probe = _function("tegula_fma_probe", ctypes.c_int64, ctypes.c_int64)
-_read_probe = _function("tegula_read_probe", ctypes.c_float, ctypes.c_void_p, ctypes.c_int64)
+_supported_isas = c_function("tegula_supported_isas", ctypes.c_char_p)
+_active_isa = c_function("tegula_active_isa", ctypes.c_char_p)
+_select_isa = c_function("tegula_select_isa", ctypes.c_char_p, ctypes.c_char_p)
+_panel_width = c_function("tegula_panel_width", ctypes.c_int64)
+_has_matrix_unit = c_function("tegula_has_matrix_unit", ctypes.c_bool, ctypes.c_bool)
+_set_poisoning = c_function("tegula_set_poisoning", ctypes.c_bool, ctypes.c_bool)
+_scratch_peak = c_function("tegula_scratch_peak", ctypes.c_int64)
+_reset_scratch_peak = c_function("tegula_reset_scratch_peak", None)
+_fma_probe = c_function("tegula_fma_probe", ctypes.c_int64, ctypes.c_int64)
+_read_probe = c_function("tegula_read_probe", ctypes.c_float, ctypes.c_void_p, ctypes.c_int64)
 
 # Held as plain values, because torch.compile cannot trace a call through ctypes.
 _matrix_unit_dtypes = [dtype for dtype in (torch.bfloat16, torch.float16) if _has_matrix_unit(dtype == torch.float16)]

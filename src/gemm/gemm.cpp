@@ -5,10 +5,14 @@
 
 #include "core/executor.h"
 #include "gemm/packers.h"
+#include "gemm/tuning.h"
 
 namespace tegula::gemm {
 
-const Instance& choose(const Problem& problem) { return untuned_choice(problem); }
+const Instance& choose(const Problem& problem) {
+  const Instance* winner = tuned_choice(problem);
+  return winner != nullptr ? *winner : untuned_choice(problem);
+}
 
 void run(const Problem& problem) { choose(problem).run(problem); }
 

@@ -1,6 +1,6 @@
 #include "gemm/manifest.h"
 
-#include "core/isa.h"
+#include <cstddef>
 
 // The generator defines these.
 #define TEGULA_DECLARE_GEMM_INSTANCES(set, ...)                \
@@ -47,10 +47,10 @@ void Instance::run(const Problem& problem) const {
   if (!problem.is_empty()) family->run(*this, problem);
 }
 
-std::span<const Instance> manifest() {
+std::span<const Instance> manifest(Isa isa) {
 #define TEGULA_GEMM_INSTANCES(set, ...) &set::gemm_instances,
   static constexpr PerIsa<const std::span<const Instance>*> kLists = {TEGULA_FOR_EACH_ISA(TEGULA_GEMM_INSTANCES, )};
-  return *for_active_isa(kLists);
+  return *kLists[static_cast<std::size_t>(isa)];
 }
 
 }  // namespace tegula::gemm

@@ -7,6 +7,7 @@
 #include <span>
 
 #include "core/api.h"
+#include "core/isa.h"
 #include "gemm/problem.h"
 
 namespace tegula::gemm {
@@ -75,8 +76,8 @@ inline Problem oriented(const Instance& instance, const Problem& problem) {
   return instance.is_transposed ? problem.transposed() : problem;
 }
 
-// The instances for the active instruction set. The last computes every problem, whatever its operands and slicing.
-TEGULA_API std::span<const Instance> manifest();
+// The instances for an instruction set. The last computes every problem, whatever its operands and slicing.
+TEGULA_API std::span<const Instance> manifest(Isa isa = active_isa());
 
 // What `run` uses when nothing has been tuned for the problem.
 TEGULA_API const Instance& untuned_choice(const Problem& problem);

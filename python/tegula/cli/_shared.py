@@ -3,6 +3,7 @@
 import argparse
 import difflib
 import json
+import math
 from collections.abc import Sequence
 
 from rich import box
@@ -13,6 +14,9 @@ from rich.table import Column, Table
 from tegula.cli.errors import CommandError
 from tegula.testing.record import Record, load_records
 
+# Far more would end the process inside OpenMP, which cannot report that it ran out of threads.
+_MOST_THREADS = 1024
+
 
 def add_json_flag(parser: "argparse._ActionsContainer") -> None:
     parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
@@ -20,6 +24,13 @@ def add_json_flag(parser: "argparse._ActionsContainer") -> None:
 
 def add_operator_names(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("operators", nargs="*", metavar="OPERATOR", help="names from `tegula ops` (default: all)")
+
+
+def check_timing_flags(arguments: argparse.Namespace) -> None:
+    if arguments.threads is not None and not 1 <= arguments.threads <= _MOST_THREADS:
+        raise CommandError(f"--threads must be from 1 to {_MOST_THREADS}, got {arguments.threads}")
+    if not 0 <= arguments.seconds < math.inf:
+        raise CommandError(f"--seconds must be finite and at least 0, got {arguments.seconds}")
 
 
 def select_records(names: Sequence[str]) -> list[Record]:

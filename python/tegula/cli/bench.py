@@ -2,7 +2,6 @@
 
 import argparse
 import importlib.util
-import math
 import textwrap
 from dataclasses import asdict
 from pathlib import Path
@@ -15,6 +14,7 @@ from tegula.cli._machine import describe_machine
 from tegula.cli._shared import (
     add_json_flag,
     add_operator_names,
+    check_timing_flags,
     new_table,
     print_json,
     print_report,
@@ -25,9 +25,6 @@ from tegula.cli.errors import CommandError
 from tegula.testing import onnx_runtime
 from tegula.testing.checks import torch_threads
 from tegula.testing.record import Record
-
-# Far more would end the process inside OpenMP, which cannot report that it ran out of threads.
-_MOST_THREADS = 1024
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -48,10 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _check_arguments(arguments: argparse.Namespace) -> None:
     """Fails now, and not after a minute of measuring."""
-    if arguments.threads is not None and not 1 <= arguments.threads <= _MOST_THREADS:
-        raise CommandError(f"--threads must be from 1 to {_MOST_THREADS}, got {arguments.threads}")
-    if not 0 <= arguments.seconds < math.inf:
-        raise CommandError(f"--seconds must be finite and at least 0, got {arguments.seconds}")
+    check_timing_flags(arguments)
     if arguments.plot is not None:
         if arguments.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
             raise CommandError(f"--plot must end in .png, .svg or .pdf, got {arguments.plot}")

@@ -8,6 +8,7 @@ from typing import Any
 from tegula import _native
 from tegula.cli._machine import describe_machine
 from tegula.cli._shared import add_json_flag, new_table, print_json, print_report
+from tegula.gemm import manifest, tuning_file
 
 _OPTIONAL_PACKAGES = ("transformers", "matplotlib", "onnxruntime", "onnx")
 
@@ -23,6 +24,23 @@ def _version(package: str) -> str | None:
         return None
 
 
+def _tuning() -> dict[str, Any]:
+    try:
+        entries, problem = tuning_file.read(), None
+    except tuning_file.UnreadableError as error:
+        entries, problem = [], str(error)
+    applying = [entry.instance for entry in entries if entry.setting == tuning_file.Setting.current()]
+    built = {instance.name for instance in manifest.instances()}
+    counts = {"entries": len(entries), "applying": len(applying), "winners": sum(name in built for name in applying)}
+    return {"file": str(tuning_file.path()), "problem": problem, **counts}
+
+
+def _tuning_text(tuning: dict[str, Any]) -> str:
+    counts = "{entries} entries, {applying} for this CPU, instruction set and threads, {winners} of those with a winner"
+    text = "{file}: " + (counts if tuning["entries"] else "nothing yet; see `tegula gemm tune`")
+    return str(tuning["problem"] or text.format(**tuning))
+
+
 def _rows(facts: dict[str, Any]) -> dict[str, str]:
     amx = "AMX: linear hands half-precision products of more than a few rows to PyTorch"
     return {
@@ -33,6 +51,7 @@ def _rows(facts: dict[str, Any]) -> dict[str, str]:
         "Instruction set": f"{facts['instruction_set']} (TEGULA_ISA may be {', '.join(facts['instruction_sets'])})",
         "Matrix unit": amx if facts["matrix_unit"] else "none",
         "Kernels": ", ".join(facts["libraries"]),
+        "Tuning": _tuning_text(facts["tuning"]),
         "Plain PyTorch": "tensors that are not on the CPU, and gradients that `tegula ops` does not list as native",
         "Optional": ", ".join(f"{name} {version or 'not installed'}" for name, version in facts["packages"].items()),
     }
@@ -50,6 +69,7 @@ def run(arguments: argparse.Namespace) -> int:
         "instruction_sets": _native.instruction_sets(),
         "matrix_unit": _native.has_matrix_unit(),
         "libraries": build.libraries,
+        "tuning": _tuning(),
         "packages": {name: _version(name) for name in _OPTIONAL_PACKAGES},
     }
     if arguments.json:

@@ -1,0 +1,1 @@
+"""The GEMM manifest and its tuner. Private: `tegula gemm` and the tuning file are the interface."""

@@ -1,0 +1,86 @@
+"""The products that an accelerated model makes, found from its configuration alone."""
+
+import importlib.util
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+from tegula import _native
+from tegula._linear import MEMORY_BOUND_ROWS
+from tegula.gemm.product import Operand, Product
+from tegula.gemm.request import RequestError
+from tegula.gemm.workload import TORCH_TYPES
+from tegula.transformers.linear import Linear, TransposedLinear
+
+# One token at a time, and each bucket of prompts from 9 to 512 tokens.
+DEFAULT_ROWS = (1, 16, 32, 64, 128, 256, 512)
+
+
+class _Layer(NamedTuple):
+    n: int
+    k: int
+    weight: Operand
+    is_head: bool
+
+
+def _skeleton(name: str) -> tuple[Any, str]:
+    """The model with no memory behind its weights, and the type that it would be loaded in."""
+    if importlib.util.find_spec("transformers") is None:
+        raise RequestError("--model needs transformers: pip install transformers")
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    try:
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        with torch.device("meta"):
+            model = _build(config)
+    except Exception as error:  # The hub, the file and each architecture have errors of their own.
+        raise RequestError(f"cannot load the configuration of {name}: {error}") from error
+    declared = config.dtype or config.get_text_config().dtype
+    return model, next((text for text, dtype in TORCH_TYPES.items() if dtype == declared), "fp32")
+
+
+def _build(config: Any) -> nn.Module:
+    import transformers
+
+    model: nn.Module
+    named = getattr(transformers, (config.architectures or [""])[0], None)
+    if isinstance(named, type) and issubclass(named, transformers.PreTrainedModel):
+        model = named(config)
+    elif type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        model = transformers.AutoModelForCausalLM.from_config(config, trust_remote_code=False)
+    else:
+        model = transformers.AutoModel.from_config(config, trust_remote_code=False)
+    return model
+
+
+def _layers(model: Any, dtype: str) -> list[_Layer]:
+    layers, head = [], model.get_output_embeddings() if model.can_generate() else None
+    for module in model.modules():
+        if Linear.covers(module):
+            (n, k), layout = module.weight.shape, "column"
+        elif TransposedLinear.covers(module):
+            (k, n), layout = module.weight.shape, "row"
+        else:
+            continue
+        layers.append(_Layer(n, k, Operand(dtype, layout), module is head))
+    return layers
+
+
+def model_products(name: str, rows: Sequence[int] | None, dtype: str | None) -> list[Product]:
+    """For each distinct layer and number of rows. By default the head gets one, since `generate` gives it no more."""
+    model, declared = _skeleton(name)
+    dtype = dtype or declared
+    activations = Operand(dtype, "row")
+    goes_to_pytorch = _native.has_matrix_unit(TORCH_TYPES[dtype])
+    products = [
+        Product(m, layer.n, layer.k, activations, layer.weight, activations)
+        for layer in _layers(model, dtype)
+        for m in rows or DEFAULT_ROWS[: 1 if layer.is_head else None]
+        if layer.n and layer.k and not (goes_to_pytorch and m > MEMORY_BOUND_ROWS)
+    ]
+    if not products:
+        raise RequestError(f"{name} makes no such product on Tegula's kernels")
+    return list(dict.fromkeys(products))
