@@ -3,6 +3,7 @@ import tempfile
 
 import hypothesis
 import pytest
+import torch
 
 # Importing tegula reads the tuning file. The user's own must not choose the kernels here, nor be written to.
 _cache = tempfile.TemporaryDirectory(prefix="tegula-tests-")
@@ -59,3 +60,9 @@ def own_kernels():
     """Naming an instruction set keeps every product on our kernels, also where the CPU has a matrix unit."""
     with _native.use_instruction_set(_native.active_instruction_set()):
         yield
+
+
+@pytest.fixture
+def matrix_unit(monkeypatch):
+    """Pretends that the CPU has AMX for bf16."""
+    monkeypatch.setattr(_native, "has_matrix_unit", lambda dtype=torch.bfloat16: dtype == torch.bfloat16)

@@ -6,6 +6,7 @@ from tegula._convolution import causal_conv1d_fn, causal_conv1d_update
 from tegula._delta_rule import chunk_gated_delta_rule, fused_recurrent_gated_delta_rule
 from tegula._kda import chunk_kda, fused_recurrent_kda
 from tegula._linear import linear
+from tegula._matmul import grouped_matmul, matmul
 from tegula._norm import rms_norm, rms_norm_gated
 from tegula._operator import FallbackWarning
 from tegula._packed_weight import PackedWeight, pack_weight
@@ -25,7 +26,9 @@ __all__ = [
     "compat",
     "fused_recurrent_gated_delta_rule",
     "fused_recurrent_kda",
+    "grouped_matmul",
     "linear",
+    "matmul",
     "pack_weight",
     "restore",
     "rms_norm",

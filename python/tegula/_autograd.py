@@ -52,6 +52,13 @@ def if_fp32(*names: str) -> Callable[[Arguments], Collection[str]]:
     return uncopied
 
 
+def empty_like_matrices(x: Tensor) -> Tensor:
+    """For `Backward.layouts`. A gradient that is transposed if its argument is can be accumulated with no copy."""
+    if x.dim() < 2 or x.stride(-2) != 1 or x.stride(-1) <= 1:
+        return x.new_empty(x.shape)
+    return x.new_empty(x.mT.shape).mT
+
+
 class Derivative:
     """An operator, joined to its backward operator."""
 

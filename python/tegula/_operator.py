@@ -54,6 +54,14 @@ def plain_pytorch() -> Iterator[None]:
         _routing.force_plain = previous
 
 
+def on_pytorch(operator: Any, *arguments: Any) -> Tensor:
+    """Hands one call of a `native` function to its plain form, for a product that PyTorch does faster."""
+    if torch.compiler.is_compiling():
+        return cast(Tensor, operator.__wrapped__(*arguments))
+    with plain_pytorch():
+        return cast(Tensor, operator(*arguments))
+
+
 def under_transform() -> bool:
     """Forward mode and torch.func hide their derivatives from requires_grad."""
     return forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()

@@ -53,6 +53,14 @@ void* data_of(const Tensor& tensor) {
   return data;
 }
 
+Shape contiguous_strides(const Shape& shape) {
+  Shape strides(shape.size(), 1);
+  for (std::size_t dim = shape.size(); dim > 1; --dim) {
+    strides[dim - 2] = strides[dim - 1] * std::max<Index>(shape[dim - 1], 1);
+  }
+  return strides;
+}
+
 }  // namespace
 
 Shape shape_of(const Tensor& tensor) {
@@ -148,6 +156,14 @@ Activation Call::activation(const std::optional<std::string>& name,
   return *name == "gelu_tanh" ? Activation::gelu_tanh : Activation::silu;
 }
 
+DType Call::float_type(const char* name, torch::headeronly::ScalarType type) const {
+  using Type = torch::headeronly::ScalarType;
+  if (type == Type::BFloat16) return DType::bf16;
+  if (type == Type::Half) return DType::f16;
+  if (type != Type::Float) refuse(name, "float32, bfloat16 or float16", "another type");
+  return DType::f32;
+}
+
 DType Call::dtype_of(const Tensor& tensor) { return known_dtype(tensor).value_or(DType::f32); }
 
 TensorView Call::view(const OptionalTensor& tensor) {
@@ -170,6 +186,14 @@ TensorView Call::rows(const OptionalTensor& tensor, int most_dims) {
 }
 
 TensorView Call::matrices(const Tensor& tensor) { return merged(tensor, 1, 2); }
+
+MatrixView Call::first_matrix(const Tensor& tensor) {
+  return {data_of(tensor), dtype_of(tensor), tensor.size(-2), tensor.size(-1), tensor.stride(-2), tensor.stride(-1)};
+}
+
+Tensor Call::unexpanded(const Tensor& gradient) {
+  return !checking && gradient.dim() > 0 && gradient.stride(-1) == 0 ? torch::stable::contiguous(gradient) : gradient;
+}
 
 TensorView Call::merged(const Tensor& tensor, int most_dims, std::size_t kept_dims) {
   if (checking) return {};
@@ -224,11 +248,16 @@ std::vector<TensorView> Call::elements(const std::vector<Tensor>& tensors) {
   return views;
 }
 
-Tensor Call::empty(const Shape& shape, DType dtype) {
-  Shape strides(shape.size(), 1);
-  for (std::size_t dim = shape.size(); dim > 1; --dim)
-    strides[dim - 2] = strides[dim - 1] * std::max<Index>(shape[dim - 1], 1);
-  return empty_strided(shape, strides, dtype);
+Tensor Call::empty(const Shape& shape, DType dtype) { return empty_strided(shape, contiguous_strides(shape), dtype); }
+
+Tensor Call::empty_like_matrices(const Tensor& tensor) {
+  const Shape shape = shape_of(tensor);
+  Shape strides = contiguous_strides(shape);
+  if (tensor.dim() >= 2 && tensor.stride(-2) == 1 && tensor.stride(-1) > 1) {
+    strides.end()[-2] = 1;
+    strides.back() = std::max<Index>(tensor.size(-2), 1);
+  }
+  return empty_strided(shape, strides, dtype_of(tensor));
 }
 
 Tensor Call::empty_strided(const Shape& shape, const Shape& strides, DType dtype) {

@@ -49,6 +49,7 @@ class Call {
   void expect_squares(const char* name, const Tensor& tensor) const;
   // For a tensor that is written in place.
   void expect_no_overlap(const char* name, const Tensor& tensor) const;
+  DType float_type(const char* name, torch::headeronly::ScalarType type) const;
   Activation activation(const std::optional<std::string>& name, std::initializer_list<std::string_view> choices) const;
 
   // For checked tensors of at most TensorView::kMaxRank dimensions. An absent one gives the default view.
@@ -59,12 +60,18 @@ class Call {
   TensorView rows(const OptionalTensor& tensor, int most_dims = TensorView::kMaxRank - 1);
   // Likewise as a list of matrices, [count, rows, cols].
   TensorView matrices(const Tensor& tensor);
+  // The last two of any number of dimensions, at index 0 of the others.
+  static MatrixView first_matrix(const Tensor& tensor);
+  // The gradient of a sum is one number, expanded, which products would gather again for each block. This copies it.
+  static Tensor unexpanded(const Tensor& gradient);
 
   // Tensors of one shape, for elementwise work: the dimensions are merged wherever all of them allow it.
   std::vector<TensorView> elements(const std::vector<Tensor>& tensors);
 
   static Tensor empty(const Shape& shape, DType dtype);
   static Tensor empty_strided(const Shape& shape, const Shape& strides, DType dtype);
+  // Its matrices are transposed if the tensor's are, so that as a gradient it can be accumulated with no copy.
+  static Tensor empty_like_matrices(const Tensor& tensor);
   static DType dtype_of(const Tensor& tensor);
 
   template <class Params>
@@ -72,8 +79,9 @@ class Call {
     if (!checking_only()) kernel(params);
   }
 
- private:
   static bool checking_only();
+
+ private:
   void expect_dense(const char* name, const Tensor& tensor);
   TensorView merged(const Tensor& tensor, int most_dims, std::size_t kept_dims);
 

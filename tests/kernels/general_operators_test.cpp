@@ -7,7 +7,6 @@
 
 #include "elementwise/absolute/kernel.h"
 #include "fixtures.h"
-#include "matmul/batched_product/kernel.h"
 #include "scan/prefix_sum/kernel.h"
 #include "sparse/csr_gather/kernel.h"
 #include "tensor.h"
@@ -18,7 +17,6 @@ namespace {
 TEGULA_SUITE_ON_EACH_ISA(Absolute);
 TEGULA_SUITE_ON_EACH_ISA(PrefixSum);
 TEGULA_SUITE_ON_EACH_ISA(CsrGather);
-TEGULA_SUITE_ON_EACH_ISA(BatchedProduct);
 
 void for_each_type_and_layout(FunctionRef<void(DType, Layout)> check) {
   for (const DType dtype : kFloatTypes) {
@@ -100,18 +98,6 @@ TEST_P(CsrGather, GathersOrRefusesBeforeWriting) {
   for_each_type_and_layout([](DType dtype, Layout layout) {
     check_gather<std::int32_t>(DType::i32, dtype, layout);
     check_gather<std::int64_t>(DType::i64, dtype, layout);
-  });
-}
-
-TEST_P(BatchedProduct, MatchesTheReference) {
-  for_each_type_and_layout([](DType dtype, Layout layout) {
-    for (const auto& [m, k, n] : {std::array<Index, 3>{1, 1, 1}, {3, 0, 2}, {16, 16, 16}, {19, 19, 19}, {5, 131, 9}}) {
-      const Tensor a = Tensor::random({m, k}, dtype, layout);
-      const Tensor b = m == k ? a : Tensor::random({k, n}, DType::f32, layout);
-      const Tensor out = Tensor::nans({m, n}, DType::f32, layout);
-      batched_product({a.unsqueezed(0), b.unsqueezed(0), out.unsqueezed(0)});
-      EXPECT_TRUE(is_close(out, product(a, b), product_tolerance(k))) << m << " x " << k << " x " << n;
-    }
   });
 }
 

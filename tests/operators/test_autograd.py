@@ -215,7 +215,7 @@ def test_an_input_may_be_overwritten_if_the_plain_form_allows_it(trainable, type
 
     def check(case):
         for index, name in enumerate(case.names):
-            if (trainable.name, name) in [("linear", "weight"), ("unit_tri_inv", "m")]:
+            if (trainable.name, name) in [("linear", "weight"), ("unit_tri_inv", "m")] or "matmul" in trainable.name:
                 continue
             try:
                 with plain_pytorch():

@@ -219,11 +219,6 @@ def test_a_compiled_function_follows_the_packed_weight_it_is_given():
         assert same_bits(compiled(x, packed), tegula.linear(x, packed))
 
 
-@pytest.fixture
-def matrix_unit(monkeypatch):
-    monkeypatch.setattr(_native, "has_matrix_unit", lambda dtype=torch.bfloat16: dtype == torch.bfloat16)
-
-
 @pytest.mark.usefixtures("matrix_unit", "not_yet_warned")
 @pytest.mark.filterwarnings("error::tegula.FallbackWarning")
 class TestWithAMatrixUnit:

@@ -1,6 +1,5 @@
 """What the functions of pto-kernels have in common."""
 
-import contextlib
 import functools
 import inspect
 from collections.abc import Callable
@@ -9,6 +8,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
+from tegula._matmul import plain_product
 from tegula._operator import Function, native
 
 # The default of cu_seqlens.
@@ -58,5 +58,4 @@ def fake_in_fp32(*args: Any, **_: Any) -> Tensor:
 
 def product(a: Tensor, b: Tensor) -> Tensor:
     """In fp32, even under autocast."""
-    with contextlib.nullcontext() if a.is_meta else torch.autocast(a.device.type, enabled=False):
-        return a.float() @ b.float()
+    return plain_product(a, b, torch.float32)

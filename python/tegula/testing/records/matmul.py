@@ -124,6 +124,133 @@ def gradient_terms(call: Arguments, name: str) -> int:
     return int(call["weight"].shape[0] if name == "x" else call["x"].shape[:-1].numel())
 
 
+def matmul(a: Tensor, b: Tensor, out_dtype: torch.dtype | None = None) -> Tensor:
+    return a @ b
+
+
+def matmul_samples(draw: Draw) -> Iterator[Arguments]:
+    operands: list[tuple[tuple[int, ...], tuple[int, ...]]] = [
+        ((2, 1, 7, 31), (3, 31, 18)),
+        *(((m, k), (k, n)) for m, n, k in SIZES if m * n * k < 10**6),
+        # Vectors.
+        ((45,), (45,)),
+        ((45,), (3, 45, 37)),
+        ((2, 37, 45), (45,)),
+        # A shared operand, which joins the batch to the rows or to the columns.
+        ((2, 3, 9, 45), (45, 37)),
+        ((2, 3, 1, 45), (2, 1, 45, 37)),
+        ((37, 45), (5, 45, 1)),
+        ((1, 9, 45), (4, 45, 6)),
+        # Many small products, a few larger ones, and more axes than a tensor view has.
+        ((150, 5, 3), (150, 3, 4)),
+        ((3, 70, 130), (3, 130, 65)),
+        ((2, 1, 2, 1, 2, 1, 3, 5), (2, 1, 2, 1, 2, 5, 4)),
+        ((0, 3, 4), (4, 5)),
+        ((1, 3, 4), (0, 4, 5)),
+        ((2, 3, 0), (0,)),
+    ]
+    for a, b in operands:
+        yield dict(a=draw.normal(*a), b=draw.normal(*b, scale=1 / math.sqrt(max(a[-1], 1))))
+    for dtype in (torch.float32, draw.normal().dtype, draw.normal().dtype):
+        yield dict(a=draw.normal(2, 13, 70), b=draw.normal(70, 19), out_dtype=dtype)
+
+
+def matmul_invalid(draw: Draw) -> Iterator[Invalid]:
+    return spoil(
+        dict(a=draw.normal(2, 9, 4), b=draw.normal(4, 5)),
+        a=[draw.normal(), None],
+        b=[draw.normal(), draw.normal(5), draw.normal(5, 4), draw.normal(3, 4, 5), draw.normal(0, 4, 5), None],
+        out_dtype=[torch.float64, torch.int32, "float32", 6],
+    )
+
+
+def matmul_benchmarks() -> Iterator[Benchmark]:
+    def case(types: str, m: int, n: int, k: int, *batch: int) -> Benchmark:
+        draw = Draw(types)
+        a, b = draw.normal(*batch, m, k), draw.normal(*batch, k, n)
+        label = f"{types} {''.join(f'{count} of ' for count in batch)}{m}x{n}x{k}"
+        return Benchmark(label, dict(a=a, b=b), 2 * math.prod(batch) * m * n * k, lambda: a @ b)
+
+    for sizes in [(2048, 2048, 2048), (1000, 999, 1001), (4096, 64, 512), (64, 64, 16384)]:
+        yield case("fp32", *sizes)
+    yield case("fp32", 16, 16, 16, 4096)
+    yield case("bf16", 256, 256, 64, 32)
+
+
+def matmul_gradient_terms(call: Arguments, name: str) -> int:
+    """Each multiplication of the forward pass adds one term to one element of each gradient."""
+    a, b = call["a"], call["b"]
+    multiplications = (a.to("meta").float() @ b.to("meta").float()).numel() * a.shape[-1]
+    return int(multiplications // max(call[name].numel(), 1))
+
+
+def grouped_matmul(a: Tensor, b: Tensor, offs: Tensor) -> Tensor:
+    """Every group takes the whole product, with a mask on what is not its own."""
+    place = torch.arange(a.shape[0 if b.dim() == 3 else 1])
+    owns = (F.pad(offs, (1, 0))[:-1, None] <= place) & (place < offs[:, None])
+    return (a @ b).where(owns[..., None], 0).sum(0) if b.dim() == 3 else a.where(owns[:, None], 0) @ b
+
+
+def grouped_samples(draw: Draw) -> Iterator[Arguments]:
+    # The groups' ends, the size that they cut, and the other two sizes.
+    for ends, size, p, n in [
+        ([0, 13, 13, 14, 40], 45, 33, 21),
+        ([1], 1, 1, 1),
+        ([1, 2, 3, 5, 6], 6, 130, 70),
+        ([3, 150, 151, 300], 300, 65, 97),
+        ([*range(0, 120, 3)], 117, 5, 4),
+        ([0, 0], 5, 3, 4),
+        ([], 5, 3, 4),
+        ([0, 0], 0, 3, 4),
+        ([2, 5], 5, 0, 4),
+        ([2, 5], 5, 3, 0),
+    ]:
+        offs = torch.tensor(ends, dtype=torch.int32 if len(ends) % 2 else torch.int64)
+        yield dict(a=draw.normal(size, p), b=draw.normal(len(ends), p, n), offs=offs)
+        yield dict(a=draw.normal(p, size), b=draw.normal(size, n), offs=offs)
+
+
+def grouped_invalid(draw: Draw) -> Iterator[Invalid]:
+    bad_ends = [[4, 3, 6], [-1, 3, 6], [2, 3, 7], [2, 3, 2**32 + 4], [[2, 3, 6]], 6, [2.0, 3.0, 6.0]]
+    offs, bad_offs = torch.tensor([2, 3, 6]), [*map(torch.tensor, bad_ends), [2, 3, 6], None]
+    along_m = dict(a=draw.normal(6, 8), b=draw.normal(3, 8, 5), offs=offs)
+    along_k = dict(a=draw.normal(8, 6), b=draw.normal(6, 5), offs=offs)
+    for valid in (along_m, along_k):
+        yield from spoil(
+            valid,
+            a=[draw.normal(8), draw.normal(1, 6, 8)],
+            b=[draw.normal(8), draw.normal(7, 5), draw.normal(3, 7, 5), draw.normal(1, 3, 8, 5)],
+            offs=[*bad_offs, offs.flip(0).int(), offs.to("meta")],
+        )
+    yield from spoil(along_m, offs=[offs[:2]])
+
+
+def grouped_benchmarks() -> Iterator[Benchmark]:
+    def case(types: str, groups: int, rows: int, n: int, k: int, cuts: str) -> Benchmark:
+        """A mixture of experts: its projection, or the gradient of its weights."""
+        draw, generator = Draw(types), torch.Generator().manual_seed(0)
+        offs = F.pad(torch.randint(rows, (groups - 1,), generator=generator).sort().values, (0, 1), value=rows)
+        sizes, x = offs.diff(prepend=offs.new_zeros(1)).tolist(), draw.normal(rows, k)
+        a, b = (x, draw.normal(groups, n, k).mT) if cuts == "M" else (draw.normal(rows, n).T, x)
+
+        def loop() -> Tensor:
+            if cuts == "M":
+                return torch.cat([*map(torch.matmul, a.split(sizes), b.unbind())])
+            return torch.stack([*map(torch.matmul, a.split(sizes, 1), b.split(sizes))])
+
+        label = f"{types} {a.shape[0]}x{b.shape[-1]}x{a.shape[1]}, {cuts} in {groups}"
+        return Benchmark(label, dict(a=a, b=b, offs=offs), 2 * rows * n * k, loop)
+
+    yield case("bf16", 32, 2048, 512, 1024, "M")
+    yield case("fp32", 32, 2048, 512, 1024, "M")
+    yield case("bf16", 64, 64, 512, 1024, "M")
+    yield case("bf16", 32, 2048, 512, 1024, "K")
+
+
+def grouped_gradient_terms(call: Arguments, name: str) -> int:
+    return int(call["b"].shape[-1] if name == "a" else call["a"].shape[0])
+
+
 LINEAR = Record(
     "linear",
     "Matrix product with fused bias and activation",
@@ -143,4 +270,25 @@ PACK_WEIGHT = Record(
     pack_invalid,
     pack_benchmarks,
     unwrap=lambda packed: packed.unpack(),
+)
+MATMUL = Record(
+    "matmul",
+    "Matrix product, batched and broadcast as torch.matmul",
+    matmul,
+    matmul_samples,
+    matmul_invalid,
+    matmul_benchmarks,
+    terms=lambda call: call["a"].shape[-1],
+    result_types=lambda call: (call.get("out_dtype") or call["a"].dtype,),
+    backward=BackwardKernel(matmul_gradient_terms),
+)
+GROUPED_MATMUL = Record(
+    "grouped_matmul",
+    "A matrix product for each group of rows, or of the depth",
+    grouped_matmul,
+    grouped_samples,
+    grouped_invalid,
+    grouped_benchmarks,
+    terms=lambda call: call["a"].shape[-1],
+    backward=BackwardKernel(grouped_gradient_terms),
 )

@@ -1,1 +1,0 @@
-tegula_add_op(OPERATORS pto_simple_matmul pto_batch_matrix_square)

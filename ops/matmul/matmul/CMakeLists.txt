@@ -1,0 +1,1 @@
+tegula_add_op(OPERATORS matmul pto_simple_matmul pto_batch_matrix_square)
