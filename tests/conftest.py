@@ -10,6 +10,8 @@ _cache = tempfile.TemporaryDirectory(prefix="tegula-tests-")
 os.environ["TEGULA_CACHE_DIR"] = _cache.name
 
 from tegula import _native, _operator
+from tegula.cli import main
+from tegula.gemm import manifest, tuning_file
 from tegula.testing.inputs import TYPE_CHOICES
 from tegula.testing.record import load_records
 
@@ -47,6 +49,25 @@ def trainable(request):
 def types(request):
     """Runs the test in each float type, and with them mixed."""
     return request.param
+
+
+@pytest.fixture
+def run(capsys):
+    """Runs a `tegula` command in this process, and returns what it printed."""
+
+    def run(*words, status=0):
+        assert main([str(word) for word in words]) == status
+        return capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def tuning_path(monkeypatch, tmp_path):
+    """The tuning file, in a folder of this test's own that does not exist yet. No winner outlives the test."""
+    monkeypatch.setenv("TEGULA_CACHE_DIR", str(tmp_path / "cache"))
+    yield tuning_file.path()
+    manifest.set_winners([])
 
 
 @pytest.fixture

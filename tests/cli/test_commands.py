@@ -20,15 +20,6 @@ from tegula.testing.record import Benchmark, load_records
 
 
 @pytest.fixture
-def run(capsys):
-    def run(*words, status=0):
-        assert main([str(word) for word in words]) == status
-        return capsys.readouterr()
-
-    return run
-
-
-@pytest.fixture
 def small_benchmarks(monkeypatch):
     """Gives swiglu one tiny case, and the memory probe little to read."""
     x, up = Draw().normal(2, 4, 100)

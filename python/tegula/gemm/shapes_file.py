@@ -18,6 +18,7 @@ _COLUMNS = (*_SIZES, "a", "b", "c", "dtype", "slicing", "group_count", "batch")
 _DELIMITERS = ",;\t|"
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _MOST_ERRORS = 10
+_QUOTES = "a number with a separator needs quotes"
 
 Rows = Iterator[tuple[int, list[str]]]
 
@@ -39,7 +40,7 @@ def read_shapes(path: Path, defaults: Request, chosen: Sequence[Instance] | None
             continue
         try:
             if any(cells[len(header) :]):
-                raise RequestError("it has more cells than the header; a number with a separator needs quotes")
+                raise RequestError(f"it has more cells than the header; {_QUOTES}")
             products += _request(dict(zip(header, cells, strict=False)), defaults, delimiter).products(chosen)
         except RequestError as error:
             errors.append(f"{path}, line {line}: {error}")
@@ -105,6 +106,8 @@ def _request(cells: dict[str, str], defaults: Request, delimiter: str) -> Reques
 def _whole_number(name: str, cell: str, delimiter: str) -> int:
     # These two marks keep a spreadsheet from reformatting a number.
     text = re.sub(r"""^'|^="(.*)"$""", r"\1", cell)
+    if delimiter == "," and re.fullmatch(r"0\d\d", text):
+        raise RequestError(f"{name} is {cell!r}, like the end of a number that a comma has cut; {_QUOTES}")
     # Where commas part the cells, the decimal mark is a point. Elsewhere it depends on the country.
     readings = {_reading(text, mark) for mark in ("." if delimiter == "," else ".,")}
     whole = sorted(int(value) for value in readings if value is not None and value == int(value))

@@ -1,6 +1,8 @@
 """A product with data: filled operands, the bounds of a right result, and a b that is out of cache if need be."""
 
+import itertools
 import math
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
@@ -105,22 +107,25 @@ class Workload:
         ends[-1] = length
         return ends
 
+    def _parts(self) -> Iterator[tuple[Tensor, Tensor, tuple[int | slice, slice]]]:
+        """Plain products, each with the place in c of its rows."""
+        if self.ends is None:
+            yield self.a, self.b, (slice(None), slice(None))
+            return
+        for item, group in enumerate(itertools.starmap(slice, itertools.pairwise([0, *self.ends.tolist()]))):
+            if self.product.slicing == "m":
+                yield self.a[0, group], self.b[item], (0, group)
+            else:
+                yield self.a[0, :, group], self.b[0, group], (item, slice(None))
+
     def _bounds(self) -> tuple[Tensor, Tensor]:
         lowest, highest = torch.empty_like(self.c), torch.empty_like(self.c)
-        ends = [0] if self.ends is None else [0, *self.ends.tolist()]
-        for item in range(self.product.items):
-            group = slice(*ends[item : item + 2])
-            if self.product.slicing == "m":
-                a, b, place = self.a[0, group], self.b[item], (0, group)
-            elif self.product.slicing == "k":
-                a, b, place = self.a[0, :, group], self.b[0, group], (item, slice(None))
-            else:
-                a, b, place = self.a[item], self.b[item], (item, slice(None))
-            a, depth = a.double(), len(b)
-            width = max(_REFERENCE_ELEMENTS // max(*a.shape, 1), 1)
-            for start in range(0, self.product.n if len(a) else 0, width):
+        for a, b, place in self._parts():
+            a, depth = a.double(), a.shape[-1]
+            width = max(_REFERENCE_ELEMENTS // max(a[..., :1].numel(), b[..., 0].numel(), 1), 1)
+            for start in range(0, self.product.n, width):
                 cols = slice(start, start + width)
-                exact = a @ b[:, cols].double()
+                exact = a @ b[..., cols].double()
                 # A few elements say little about the size of a typical sum, which for unit normals is known.
                 error = fp32_error(exact, depth, cancelled=math.sqrt(depth))
                 lowest[(*place, cols)], highest[(*place, cols)] = exact - error, exact + error
