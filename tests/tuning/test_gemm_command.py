@@ -10,6 +10,7 @@ from tuning_helpers import chosen, outsiders, product, untuned
 from tegula.cli import _gemm_tune
 from tegula.gemm import manifest, tuning_file, workload
 from tegula.gemm.manifest import Instance
+from tegula.gemm.tuning_file import Entry, Setting
 from tegula.gemm.workload import Workload
 
 PRODUCT = product(20, 48, 40)
@@ -217,6 +218,15 @@ def test_a_stored_winner_defends_its_place(results, times):
     assert after_tuning(second) == ("stored", second.name)
     times.update({first: 2e-3, second: 2e-3})
     assert after_tuning(first) == ("untuned", None)
+
+
+def test_the_winner_of_another_build_gives_way_only_to_a_winner(results, times):
+    tuning_file.store(Entry(Setting.current(), PRODUCT, "not_in_this_build", 9.0), replacing=None)
+    results(*ONE_PRODUCT)
+    assert stored() == ["not_in_this_build"]
+    times[fastest := outsiders(PRODUCT)[0]] = 5e-4
+    results(*ONE_PRODUCT)
+    assert stored() == [fastest.name]
 
 
 @pytest.mark.parametrize("fault", ["writes nothing", "skips a term", "raises"])

@@ -28,6 +28,7 @@ SAME_AS_PLAIN = {
     "French and Swiss": "m;n;k\n1;4\u202f096;512\n16;151'936;1\xa0000\n",
     "kept as text": 'm,n,k\n\'1,="4096",512\n16,151936,1000\n',
     "title and gaps": "My shapes; v2,,,\n,,,\n,m,n,k\n\n,1,4096,512,,\n,,,\n# head\n,m,n,k\n,16,151936,1000\n,,,\n",
+    "totals": "layer,m,n,k\n#1,1,4096,512\n#2,16,151936,1000\nTotal,17,156032,1512\n",
     "notes in cp1252": 'm,n,k,note\n1,4096,512,"Größe,\nzwei"\n16,151936,1000\n'.encode("cp1252"),
 }
 
@@ -65,6 +66,7 @@ def test_a_row_may_say_more_than_the_flags(read):
         ("m,n,k,M\n1,2,3,4", "line 1: two columns are named m"),
         ("m,n,k\n\n1,2", "line 3: k must be a whole number"),
         ('m,n,k,note\n1,2,3,"a\nb"\n1,x,3', "line 4: n must be a whole number.*'x'"),
+        ("m,n,k\n#REF!,2,3", "line 2: m must be a whole number"),
         ("m,n,k\n1,2.5,3", "n must be a whole number"),
         ("m,n,k\n1,4.096,3", "n must be a whole number"),
         ("m,n,k\n1,1.52E+05,3", "with all its digits"),

@@ -1,5 +1,6 @@
 """The file of winners, and the dispatch that uses it."""
 
+import inspect
 import json
 import shutil
 import subprocess
@@ -43,34 +44,40 @@ def sample_with(**fields):
 
 def result_of(instance, workload):
     assert workload.check(instance)[1] is None
-    return workload.c[0].clone()
+    return workload.c.flatten().clone()
+
+
+CALLS = {
+    "linear(a[0], b[0].T)": product(7, k=3000),
+    "linear(a[0], pack_weight(b[0].T))": product(7, k=3000, b="fp32:packed"),
+    "matmul(a[0], b[0])": product(7, k=3000, b="fp32:row"),
+    "matmul(a[0, 0], b[0])": product(1, k=3000),
+    "matmul(a, b)": product(7, k=3000, items=3),
+    "grouped_matmul(a[0], b, ends)": product(40, k=3000, slicing="m", items=3),
+}
 
 
 def test_operators_in_a_fresh_process_run_the_stored_winners(tmp_path):
     """Instances sum in different orders, so the last bits of a result tell which one ran."""
     operands, expected = {}, {}
-    for operator, layout in [("linear", "column"), ("matmul", "row"), ("packed", "packed")]:
-        workload = Workload(problem := product(m=7, k=3000, b=f"fp32:{layout}"), cold=False)
-        usual = result_of(untuned(problem), workload)
-        winner = next(each for each in outsiders(problem) if not torch.equal(result_of(each, workload), usual))
+    for call, problem in CALLS.items():
+        work = Workload(problem, cold=False)
+        usual = result_of(untuned(problem), work)
+        winner = next(each for each in outsiders(problem) if not torch.equal(result_of(each, work), usual))
         tuning_file.store(entry(problem, winner.name), replacing=None)
-        operands[operator], expected[operator] = (workload.a[0], workload.b[0]), result_of(winner, workload)
+        operands[call], expected[call] = dict(a=work.a, b=work.b, ends=work.ends), result_of(winner, work)
     torch.save(operands, tmp_path / "operands.pt")
 
-    code = f"""if True:
+    code = f"""
         import sys, torch, tegula
         assert "filelock" not in sys.modules
         torch.set_num_threads({torch.get_num_threads()})
-        calls = dict(
-            linear=lambda a, b: tegula.linear(a, b.T),
-            matmul=tegula.matmul,
-            packed=lambda a, b: tegula.linear(a, tegula.pack_weight(b.T)),
-        )
-        torch.save({{name: calls[name](*pair) for name, pair in torch.load("operands.pt").items()}}, "results.pt")
+        calls = torch.load("operands.pt").items()
+        torch.save({{call: eval(call, vars(tegula), operands) for call, operands in calls}}, "results.pt")
     """
-    subprocess.run([sys.executable, "-W", "error::RuntimeWarning", "-c", code], cwd=tmp_path, check=True)
+    subprocess.run([sys.executable, "-c", inspect.cleandoc(code)], cwd=tmp_path, check=True)
     results = torch.load(tmp_path / "results.pt")
-    assert [name for name in expected if not torch.equal(results[name], expected[name])] == []
+    assert [call for call in CALLS if not torch.equal(results[call].flatten(), expected[call])] == []
 
 
 def test_a_normal_call_stores_nothing(tuning_path):

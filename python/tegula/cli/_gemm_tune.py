@@ -137,6 +137,9 @@ class _Store:
         winner = None if result.winner is None else result.winner.name
         if not self.is_writable or result.best is None:
             return "not stored"
+        could_defend = result.incumbent is not None and result.incumbent.status != "refused"
+        if winner is None and old is not None and old.instance is not None and not could_defend:
+            return "kept"  # It may serve another size in the bucket, or another build.
         with self._guarded():
             if not tuning_file.store(Entry(Setting.current(), product, winner, result.winner_speedup), replacing=old):
                 return "kept"
@@ -189,9 +192,12 @@ def run(arguments: argparse.Namespace, chosen: Sequence[Instance] | None, operan
         try:
             for done, product in enumerate(products):
                 old, cold = store.find(product), _is_weight(product) and not arguments.warm
+                stored = None if old is None else old.instance
                 with _progress(done, len(products), product) as show:
-                    stored = None if old is None else old.instance
-                    result = tune(Workload(product, cold=cold), field, stored, arguments.seconds, show)
+                    try:
+                        result = tune(Workload(product, cold=cold), field, stored, arguments.seconds, show)
+                    except (MemoryError, RuntimeError) as error:  # PyTorch runs out of memory with the second.
+                        raise CommandError(f"cannot run {product}: {error}") from error
                 report.add(Outcome(product, cold, result, store.put(product, result, old)))
         finally:
             # After Ctrl-C too.

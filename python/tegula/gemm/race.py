@@ -22,9 +22,9 @@ _HOPELESS = 2.0
 _FEWEST_ROUNDS = {"heat": 1, "final": 5, "duel": 11}
 _MOST_ROUNDS = 101
 _SHARE_OF_TIME = {"heat": 0.125, "final": 0.3, "duel": 0.2}
-# A lead counts if it is this large in the median round, and shows in this share of the rounds.
+# A lead counts if it is this large in the median round, and wins more rounds than a coin would by this many deviations.
 _LEAST_SPEEDUP = 1.03
-_LEAST_SHARE_WON = 0.8
+_LEAST_DEVIATIONS = 2.5
 
 
 class Lead(NamedTuple):
@@ -73,8 +73,8 @@ class Race(Generic[Contender]):
 
         def lead(one: Contender, other: Contender) -> Lead:
             ratio = speedup(times[one], times[other])
-            won = statistics.mean(own < theirs for own, theirs in zip(times[one], times[other], strict=True))
-            return Lead(ratio, ratio >= _LEAST_SPEEDUP and won >= _LEAST_SHARE_WON)
+            signs = [1 if own < theirs else -1 for own, theirs in zip(times[one], times[other], strict=True)]
+            return Lead(ratio, ratio >= _LEAST_SPEEDUP and sum(signs) >= _LEAST_DEVIATIONS * math.sqrt(len(signs)))
 
         return lead
 

@@ -36,7 +36,7 @@ def read_shapes(path: Path, defaults: Request, chosen: Sequence[Instance] | None
 
     products, errors = [], []
     for line, cells in rows:
-        if not any(cells) or cells[0].startswith("#") or _names(cells) == header:
+        if _is_aside(cells) or _names(cells) == header:
             continue
         try:
             if any(cells[len(header) :]):
@@ -66,6 +66,11 @@ def _rows(path: Path, text: str, delimiter: str) -> Rows:
 
 def _names(cells: list[str]) -> list[str]:
     return [re.sub(r"[\s-]+", "_", cell.lower().strip("\ufeff")) for cell in cells]
+
+
+def _is_aside(cells: list[str]) -> bool:
+    """A blank row, a comment or a row of totals. #REF! and #1 are no comments."""
+    return not any(cells) or re.match(r"#( |$)|(grand |sub)?totals?:?$", next(filter(None, cells)), re.I) is not None
 
 
 def _find_header(path: Path, text: str) -> tuple[list[str], Rows, str]:
