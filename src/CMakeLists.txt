@@ -5,6 +5,7 @@ add_library(tegula SHARED
   core/error.cpp core/executor.cpp core/isa.cpp core/launcher.cpp core/scratch.cpp core/sequences.cpp
   core/thread_pool.cpp
   gemm/gemm.cpp gemm/manifest.cpp gemm/scheduler.cpp gemm/untuned_choice.cpp "${TEGULA_GEMM_INSTANCES}"
+  gemm/quantised.cpp
   tile/tile.cpp
   $<TARGET_OBJECTS:tegula_build_id>)
 target_include_directories(tegula PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
@@ -13,6 +14,8 @@ tegula_add_vector_sources(tegula ISAS ${TEGULA_LIBRARY_ISAS} SOURCES
   capi/probes.cpp
   gemm/block.cpp gemm/epilogue.cpp gemm/panel.cpp gemm/recipe.cpp
   gemm/basic.cpp gemm/few_rows_axpy.cpp gemm/few_rows_dot.cpp gemm/grouped.cpp gemm/small.cpp gemm/split_k.cpp
+  gemm/deep_integers.cpp gemm/few_rows_codes.cpp gemm/few_rows_integers.cpp gemm/integers.cpp gemm/quantiser.cpp
+  gemm/weight_only.cpp
   tile/mma.cpp tile/move.cpp)
 install(TARGETS tegula LIBRARY DESTINATION tegula/lib)
 

@@ -10,6 +10,7 @@ from tegula._matmul import grouped_matmul, matmul
 from tegula._norm import rms_norm, rms_norm_gated
 from tegula._operator import FallbackWarning
 from tegula._packed_weight import PackedWeight, pack_weight
+from tegula._quant_matmul import dynamic_quant, quant_matmul
 from tegula._triangular import unit_tri_inv
 from tegula.gemm.tuning_file import use_winners as _use_winners
 from tegula.transformers import accelerate, acceleration_report, restore
@@ -24,12 +25,14 @@ __all__ = [
     "chunk_gated_delta_rule",
     "chunk_kda",
     "compat",
+    "dynamic_quant",
     "fused_recurrent_gated_delta_rule",
     "fused_recurrent_kda",
     "grouped_matmul",
     "linear",
     "matmul",
     "pack_weight",
+    "quant_matmul",
     "restore",
     "rms_norm",
     "rms_norm_gated",

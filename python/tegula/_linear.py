@@ -64,9 +64,15 @@ def _fake_packed(x: Tensor, _panels: Tensor, out_features: int, *_: object) -> T
 
 @native("linear_packed", fake=_fake_packed, backward=_backward("linear_packed_backward", "x", "bias"))
 def _linear_packed(
-    x: Tensor, panels: Tensor, out_features: int, in_features: int, bias: Tensor | None, activation: str | None
+    x: Tensor,
+    panels: Tensor,
+    out_features: int,
+    in_features: int,
+    group_size: int,
+    bias: Tensor | None,
+    activation: str | None,
 ) -> Tensor:
-    return _plain_linear(x, from_panels(panels, out_features, in_features), bias, activation)
+    return _plain_linear(x, from_panels(panels, out_features, in_features, group_size), bias, activation)
 
 
 def _autocast(argument: Any) -> Any:
@@ -126,7 +132,9 @@ def linear(
         if len(weight._shape) != 2:
             refuse("linear", "weight", "[N, K]", list(weight._shape))
         if weight._in_panels:
-            return _linear_packed(x, weight._data, weight._shape[0], weight._shape[1], bias, activation)
+            return _linear_packed(
+                x, weight._data, weight._shape[0], weight._shape[1], weight._group_size, bias, activation
+            )
         weight = weight._data
     elif autocast and isinstance(x, Tensor) and isinstance(weight, Tensor) and not _keeps_type(x, weight):
         if _pytorch_casts_for_free(x, weight):

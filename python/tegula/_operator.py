@@ -101,7 +101,7 @@ def _all_on_cpu(*arguments: object) -> bool:
 
 
 def _public(name: str) -> str:
-    return name.replace("_packed", "")
+    return name.replace("_packed", "").removesuffix("_quantised")
 
 
 def _fake_from(plain: Callable[..., Any]) -> Callable[..., Any]:

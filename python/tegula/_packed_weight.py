@@ -8,8 +8,10 @@ from torch.nn import functional as F
 
 from tegula import _native
 from tegula._operator import native, refuse
+from tegula._quantised_weight import PANEL_TYPES, Codes, quantise, refuse_state
 
-_PICKLE_FORMAT = 1
+_FLOAT_FORMAT = 1
+_QUANTISED_FORMAT = 2
 
 
 def _interleave(dtype: torch.dtype) -> int:
@@ -26,7 +28,9 @@ def _to_panels(weight: Tensor) -> Tensor:
     return panels.reshape(*experts, features // width, depth, width).contiguous()
 
 
-def from_panels(panels: Tensor, out_features: int, in_features: int) -> Tensor:
+def from_panels(panels: Tensor, out_features: int, in_features: int, group_size: int) -> Tensor:
+    if not panels.is_floating_point():
+        return Codes.from_panels(panels, out_features, in_features, group_size).dequantise()
     *experts, count, depth, width = panels.shape
     run = _interleave(panels.dtype)
     rows = panels.reshape(*experts, count, depth // run, width, run).transpose(-3, -2)
@@ -42,12 +46,24 @@ class PackedWeight:
     # Pickles name the class by this path.
     __module__ = "tegula"
 
-    def __init__(self, weight: Tensor) -> None:
+    def __init__(self, weight: Tensor, quantize: str | None = None, group_size: int = 128) -> None:
+        if quantize is not None and (not isinstance(quantize, str) or quantize not in PANEL_TYPES):
+            refuse("pack_weight", "quantize", "None, 'int8' or 'int4'", repr(quantize))
+        if not isinstance(group_size, int) or group_size < 1:
+            refuse("pack_weight", "group_size", "a positive integer", repr(group_size))
         if isinstance(weight, Tensor) and weight.dim() not in (2, 3):
             refuse("pack_weight", "weight", "[N, K] or [E, N, K]", list(weight.shape))
-        # Products that go to PyTorch need the weight as it lies.
-        self._in_panels = not isinstance(weight, Tensor) or not _native.has_matrix_unit(weight.dtype)
-        self._data = _to_panels(weight) if self._in_panels else weight.clone(memory_format=torch.contiguous_format)
+
+        self._in_panels, self._group_size = True, 0
+        if quantize is not None and isinstance(weight, Tensor):
+            row = max(weight.shape[-1], 1)
+            self._group_size = row if quantize == "int8" else min(int(group_size), row)
+            self._data = quantise(weight.detach(), quantize == "int4", self._group_size)
+        elif isinstance(weight, Tensor) and _native.has_matrix_unit(weight.dtype):
+            # Products that go to PyTorch need the weight as it lies.
+            self._in_panels, self._data = False, weight.clone(memory_format=torch.contiguous_format)
+        else:
+            self._data = _to_panels(weight)
         self._shape = tuple(weight.shape)
 
     @property
@@ -56,30 +72,59 @@ class PackedWeight:
 
     @property
     def dtype(self) -> torch.dtype:
-        return self._data.dtype
+        """The type that `unpack` gives: the weight's own, or float32 if it is quantised."""
+        return torch.float32 if self.quantize else self._data.dtype
 
     @property
     def device(self) -> torch.device:
         return self._data.device
 
+    @property
+    def quantize(self) -> str | None:
+        """None, "int8" or "int4"."""
+        return None if self._data.is_floating_point() else "int8" if self._data.dtype == torch.int8 else "int4"
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that it holds, with scales and padding."""
+        return self._data.numel() * self._data.element_size()
+
     def unpack(self) -> Tensor:
-        """Returns the weight as a new tensor."""
-        weight = from_panels(self._data, *self._shape[-2:]) if self._in_panels else self._data
+        """Returns the weight as a new tensor. If it is quantised, these are exactly the values that `linear` uses."""
+        if self.quantize:
+            return self._codes().dequantise()
+        weight = from_panels(self._data, self._shape[-2], self._shape[-1], 0) if self._in_panels else self._data
         return weight.clone(memory_format=torch.contiguous_format)
 
+    def _codes(self) -> Codes:
+        return Codes.from_panels(self._data, self._shape[-2], self._shape[-1], self._group_size)
+
     def __repr__(self) -> str:
-        return f"PackedWeight(shape={list(self._shape)}, dtype={self.dtype})"
+        kind = f"quantize={self.quantize!r}" if self.quantize else f"dtype={self.dtype}"
+        groups = f", group_size={self._group_size}" if self.quantize == "int4" else ""
+        return f"PackedWeight(shape={list(self._shape)}, {kind}{groups})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"format": _PICKLE_FORMAT, "weight": self.unpack().detach()}
+        if self.quantize:
+            return {"format": _QUANTISED_FORMAT, **self._codes().to_state()}
+        return {"format": _FLOAT_FORMAT, "weight": self.unpack().detach()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state.get("format") != _PICKLE_FORMAT:
+        if not isinstance(state, dict):
+            refuse_state("it", "a dict", type(state).__name__)
+        if state.get("format") == _QUANTISED_FORMAT:
+            codes = Codes.from_state(state)
+            self._in_panels, self._group_size = True, codes.group_size
+            self._data, self._shape = codes.to_panels(), tuple(codes.codes.shape)
+        elif state.get("format") != _FLOAT_FORMAT:
             raise ValueError(
-                f"tegula.PackedWeight: this release reads format {_PICKLE_FORMAT}, got {state.get('format')!r}; "
-                "a newer tegula may have saved it"
+                f"tegula.PackedWeight: this release reads formats {_FLOAT_FORMAT} and {_QUANTISED_FORMAT}, "
+                f"got {state.get('format')!r}; a newer tegula may have saved it"
             )
-        PackedWeight.__init__(self, state["weight"])
+        elif isinstance(weight := state.get("weight"), Tensor):
+            PackedWeight.__init__(self, weight)
+        else:
+            refuse_state("weight", "a tensor", type(weight).__name__)
 
 
 torch.serialization.add_safe_globals([PackedWeight])
@@ -88,10 +133,7 @@ torch.serialization.add_safe_globals([PackedWeight])
 def pack_weight(weight: Tensor, *, quantize: str | None = None, group_size: int = 128) -> PackedWeight:
     """Packs weight, [N, K] or [E, N, K], so that `linear` need not rearrange it at every call.
 
-    quantize must be None. group_size matters only to quantised weights.
+    quantize="int8" keeps a byte for each value and a scale for each row. "int4" keeps half a byte, with a scale and an
+    offset for each group_size neighbours in a row. A quantised weight must be finite, and gets no gradient.
     """
-    if quantize is not None:
-        refuse("pack_weight", "quantize", "None", repr(quantize))
-    if not isinstance(group_size, int) or group_size < 1:
-        refuse("pack_weight", "group_size", "a positive integer", repr(group_size))
-    return PackedWeight(weight)
+    return PackedWeight(weight, quantize, group_size)

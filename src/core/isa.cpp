@@ -41,9 +41,21 @@ Isa fastest_isa() {
 #endif
 }
 
+bool cpu_has_vnni(Isa isa) {
+  // Asking the CPU takes microseconds in a virtual machine.
+  static const bool for_avx2 = bit(Cpuid(7, 1).eax, 4);
+#ifdef TEGULA_EMULATE_AVX512
+  const bool for_avx512 = true;
+#else
+  static const bool for_avx512 = bit(Cpuid(7, 0).ecx, 11);
+#endif
+  return isa == Isa::avx2 ? for_avx2 : isa >= Isa::avx512 && for_avx512;
+}
+
 #else
 
 Isa fastest_isa() { return Isa::neon; }
+bool cpu_has_vnni(Isa /*isa*/) { return false; }
 
 #endif
 
@@ -58,6 +70,14 @@ Isa parse(std::string_view name) {
 }
 
 std::atomic<Isa> active{Isa::count};
+
+std::atomic<bool>& vnni_is_allowed() {
+  static std::atomic<bool> allowed = [] {
+    const char* setting = std::getenv("TEGULA_VNNI");
+    return setting == nullptr || std::string_view(setting) != "0";
+  }();
+  return allowed;
+}
 
 }  // namespace
 
@@ -84,6 +104,10 @@ Isa active_isa() {
 }
 
 void select_isa(std::string_view name) { active = parse(name); }
+
+bool has_vnni() { return vnni_is_allowed() && cpu_has_vnni(active_isa()); }
+
+bool allow_vnni(bool allowed) { return vnni_is_allowed().exchange(allowed); }
 
 bool has_matrix_unit([[maybe_unused]] DType dtype) {
 #ifdef __x86_64__

@@ -49,6 +49,11 @@ const T& for_active_isa(const PerIsa<T>& choices) {
   return choices[static_cast<std::size_t>(active_isa())];
 }
 
+// Whether int8 products use the active set's dot product of bytes, which only some CPUs with AVX2 or AVX-512 have.
+// TEGULA_VNNI=0 forbids it, and so does `allow_vnni`, which returns the previous setting. No kernel may be running.
+TEGULA_API bool has_vnni();
+TEGULA_API bool allow_vnni(bool allowed);
+
 // Whether the CPU multiplies this type on a matrix unit (AMX), which PyTorch drives and we do not.
 TEGULA_API bool has_matrix_unit(DType dtype);
 

@@ -50,6 +50,11 @@ extern constinit const Family optimized_matmul_padding_b_only =
 extern constinit const Family optimized_matmul_padding_ab =
     family<Packs::always, Packs::always>("optimized_matmul_padding_ab", "06_optimized_matmul_padding_ab", never);
 
+extern constinit const Family quant_matmul =
+    family<Packs::natural, Packs::natural>("quant_matmul", "12_quant_matmul", suits_orientation);
+extern constinit const Family weight_only_matmul =
+    family<Packs::natural, Packs::natural>("weight_only_matmul", nullptr, suits_orientation);
+
 extern constinit const Family general_matmul =
     family<Packs::natural, Packs::natural>("general_matmul", nullptr, suits_orientation);
 

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "core/isa.h"
+#include "gemm/deep_integers.h"
 #include "gemm/epilogue.h"
 #include "gemm/panel.h"
 
@@ -212,6 +213,11 @@ class Block {
 
 void compute_block(const Instance& instance, const Problem& problem, Packing packing, Range rows, Range cols,
                    Range depth) {
+  if (needs_wide_sums(problem)) {
+    return compute_deep_block(problem, rows, cols, [&](const Problem& part) {
+      compute_block(instance, part, packing, {0, part.c.rows}, {0, part.c.cols}, {0, part.a.cols});
+    });
+  }
   Block(instance, problem, packing, rows, cols, depth).compute();
 }
 

@@ -7,8 +7,8 @@
 
 namespace tegula::TEGULA_ISA {
 
-// Finishes the block of c that starts at (row, col) from its complete sums: bias, activation, rounding and the store.
-// The sums are overwritten on the way.
+// Finishes the block of c that starts at (row, col) from its complete sums: scales, bias, activation, rounding and the
+// store. The sums are overwritten on the way.
 void finish_block(const gemm::Problem& problem, const Tile& sums, Index row, Index col);
 
 // Finishes all of c from partial sums of its size, which lie one below another. They are added in that order.

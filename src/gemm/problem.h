@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <span>
 
@@ -19,8 +20,8 @@ struct BatchAxis {
 // Which dimension is cut into groups.
 enum class Slicing : std::uint8_t { none, m, k };
 
-// c = activation(a * b + bias), for a [M, K], b [K, N] and c [M, N] with any strides. c has a float type, is rounded
-// once, is never read, and overlaps nothing. Floats are summed in fp32, and two int8 operands exactly.
+// c = activation(a * b * scales + bias), for a [M, K], b [K, N] and c [M, N] with any strides. c has a float type, is
+// rounded once, is never read, and overlaps nothing. Floats are summed in fp32, and two int8 operands exactly.
 struct Problem {
   MatrixView a;
   MatrixView b;
@@ -28,7 +29,7 @@ struct Problem {
   // [M, N], so a stride of 0 repeats a row or a column. Null data stands for none.
   MatrixView bias{};
   Activation activation = Activation::none;
-  // b.data holds the result of `pack`, and b's strides mean nothing.
+  // b.data holds the result of `pack`, or of `quantise` if b is i8 or i4, and b's strides mean nothing.
   bool b_is_packed = false;
   // What was packed is b's transpose.
   bool packed_transposed = false;
@@ -39,6 +40,11 @@ struct Problem {
   // 0 on. Rows of c past the last end are not written.
   Slicing slicing = Slicing::none;
   std::span<const Index> ends{};
+
+  // Only for an int8 `a`. Each is like the bias, and multiplies the sums element by element, in this order.
+  std::array<MatrixView, 2> scales{};
+  // Of a quantised b; see quantised.h.
+  Index group_size = 0;
 
   Index count() const {
     Index count = 1;
@@ -75,6 +81,9 @@ struct Problem {
     part.a = a.row_range(rows);
     part.c = c.row_range(rows);
     if (bias.data != nullptr) part.bias = bias.row_range(rows);
+    for (MatrixView& scale : part.scales) {
+      if (scale.data != nullptr) scale = scale.row_range(rows);
+    }
     return part;
   }
   Problem col_range(Range cols) const { return transposed().row_range(cols).transposed(); }
@@ -85,7 +94,11 @@ struct Problem {
     return part;
   }
   // The same product as c' = b' * a'.
-  Problem transposed() const { return {b.transposed(), a.transposed(), c.transposed(), bias.transposed(), activation}; }
+  Problem transposed() const {
+    Problem other{b.transposed(), a.transposed(), c.transposed(), bias.transposed(), activation};
+    other.scales = {scales[0].transposed(), scales[1].transposed()};
+    return other;
+  }
 };
 
 }  // namespace tegula::gemm

@@ -4,7 +4,9 @@
 
 #include "gemm/epilogue.h"
 #include "gemm/gemm.h"
+#include "gemm/integers.h"
 #include "gemm/panel.h"
+#include "gemm/weight_only.h"
 #include "tile/routines.h"
 #include "tile/rows.h"
 
@@ -86,20 +88,10 @@ Recipe float_recipe(const Problem& problem) {
   const DType dtype = problem.b.dtype;
 #ifdef TEGULA_HAS_BF16
   if (dtype == DType::bf16 && a.dtype == DType::bf16) {
-    return packing_with<pack_pairs, 2>({.kernels = kKernels<Bf16DotFormat>.data(),
-                                        .run = 2,
-                                        .a_run = 2,
-                                        .workspace = simd::kLanes * kRowGroup * Index{sizeof(float)},
-                                        .reads_a = has_pairs(a),
-                                        .pack_a = load_pairs,
-                                        .finish = finish_block},
-                                       problem);
+    return packing_with<pack_pairs, 2>(bf16_pairs_recipe(a), problem);
   }
 #endif
-  Recipe recipe{.kernels = kKernels<F32Format>.data(),
-                .reads_a = a.dtype == DType::f32,
-                .pack_a = load_tile,
-                .finish = finish_block};
+  Recipe recipe = f32_recipe(a);
   if (gemm::layout_of_b(problem) != gemm::Layout::packed || dtype == DType::f32) {
     return packing_with<pack_as_f32, 1>(recipe, problem);
   }
@@ -120,6 +112,28 @@ Recipe float_recipe(const Problem& problem) {
 
 }  // namespace
 
-Recipe recipe_for(const Problem& problem) { return float_recipe(problem); }
+Recipe f32_recipe(const MatrixView& a) {
+  return {.kernels = kKernels<F32Format>.data(),
+          .reads_a = a.dtype == DType::f32,
+          .pack_a = load_tile,
+          .finish = finish_block};
+}
+
+#ifdef TEGULA_HAS_BF16
+Recipe bf16_pairs_recipe(const MatrixView& a) {
+  return {.kernels = kKernels<Bf16DotFormat>.data(),
+          .run = 2,
+          .a_run = 2,
+          .workspace = simd::kLanes * kRowGroup * Index{sizeof(float)},
+          .reads_a = has_pairs(a),
+          .pack_a = load_pairs,
+          .finish = finish_block};
+}
+#endif
+
+Recipe recipe_for(const Problem& problem) {
+  if (is_float(problem.b.dtype)) return float_recipe(problem);
+  return problem.b_is_packed ? weight_only_recipe(problem) : integer_recipe(problem);
+}
 
 }  // namespace tegula::TEGULA_ISA

@@ -43,6 +43,10 @@ struct Recipe {
   void (*finish)(const gemm::Problem& problem, const Tile& sums, Index row, Index col) = nullptr;
 };
 
+// All but the packing of b, for panels of fp32 or, on a CPU that multiplies them, of bf16 pairs.
+Recipe f32_recipe(const MatrixView& a);
+Recipe bf16_pairs_recipe(const MatrixView& a);
+
 // For any product. That of a batch or of groups serves each of its items too.
 Recipe recipe_for(const gemm::Problem& problem);
 

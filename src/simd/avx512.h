@@ -7,6 +7,7 @@
 #include "simd/types.h"
 
 #define TEGULA_HAS_MASKS
+#define TEGULA_MAY_HAVE_VNNI
 
 namespace tegula::TEGULA_ISA::simd {
 
@@ -48,6 +49,29 @@ TEGULA_INLINE void store_first(void* destination, Vector vector, Index count) {
   } else {
     _mm512_mask_storeu_ps(destination, first_lanes(count), bits_as<F32>(vector));
   }
+}
+
+TEGULA_INLINE I32 load_i8(const void* source) {
+  return bits_as<I32>(_mm512_maskz_cvtepi8_epi32(kAllLanes, load<__m128i>(source)));
+}
+TEGULA_INLINE U32 load_i8_pairs(const void* source) {
+  return bits_as<U32>(_mm512_cvtepi8_epi16(load<__m256i>(source)));
+}
+TEGULA_INLINE void store_i8(void* destination, I32 x) {
+  store(destination, _mm512_maskz_cvtepi32_epi8(kAllLanes, bits_as<__m512i>(x)));
+}
+
+TEGULA_INLINE U32 dot_i16_pairs(U32 a, U32 b, U32 c) {
+  return c + bits_as<U32>(_mm512_madd_epi16(bits_as<__m512i>(a), bits_as<__m512i>(b)));
+}
+
+TEGULA_INLINE U32 dot_u8_i8_quads(U32 a, U32 b, U32 c) {
+#ifdef TEGULA_EMULATE_AVX512
+  return bits_as<U32>(_mm512_dpbusd_epi32(bits_as<__m512i>(c), bits_as<__m512i>(a), bits_as<__m512i>(b)));
+#else
+  asm("vpdpbusd %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));
+  return c;
+#endif
 }
 
 #ifdef TEGULA_HAS_BF16

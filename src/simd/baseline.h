@@ -49,4 +49,25 @@ TEGULA_INLINE U16 to_f16(F32 x) {
   return narrow(value | (bits_as<U32>(x) >> 16 & 0x8000));
 }
 
+// Each byte is repeated until it fills its lane, and a shift then extends the sign.
+TEGULA_INLINE I32 load_i8(const void* source) {
+  const __m128i bytes = _mm_cvtsi32_si128(load<std::int32_t>(source));
+  const __m128i halves = _mm_unpacklo_epi8(bytes, bytes);
+  return bits_as<I32>(_mm_unpacklo_epi16(halves, halves)) >> 24;
+}
+
+TEGULA_INLINE U32 load_i8_pairs(const void* source) {
+  const __m128i bytes = _mm_cvtsi64_si128(load<std::int64_t>(source));
+  return bits_as<U32>(_mm_srai_epi16(_mm_unpacklo_epi8(bytes, bytes), 8));
+}
+
+TEGULA_INLINE void store_i8(void* destination, I32 x) {
+  const __m128i halves = _mm_packs_epi32(bits_as<__m128i>(x), bits_as<__m128i>(x));
+  store(destination, _mm_cvtsi128_si32(_mm_packs_epi16(halves, halves)));
+}
+
+TEGULA_INLINE U32 dot_i16_pairs(U32 a, U32 b, U32 c) {
+  return c + bits_as<U32>(_mm_madd_epi16(bits_as<__m128i>(a), bits_as<__m128i>(b)));
+}
+
 }  // namespace tegula::TEGULA_ISA::simd

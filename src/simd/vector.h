@@ -7,6 +7,12 @@
 //   min, max            give their second argument if either is NaN
 //   widen, narrow       between U16 and U32, whose lanes must fit 16 bits
 //   from_f16, to_f16    IEEE 754: to nearest even, with denormals, infinities and NaN
+//   load_i8, store_i8   between a signed byte for each lane and I32, whose lanes must fit 8 bits
+//   load_i8_pairs       two signed bytes for each lane, as 16-bit halves
+//   dot_i16_pairs(a, b, c)     adds both products of a's and b's signed halves to that lane of c, modulo 2^32
+//   dot_u8_i8_quads(a, b, c)   the same for four unsigned and four signed bytes. Only with TEGULA_MAY_HAVE_VNNI, and
+//                              only if `has_vnni()`. It is assembly, so that it needs no copy of the library of its
+//                              own.
 
 #include <array>
 #include <utility>
@@ -36,6 +42,9 @@ TEGULA_INLINE F32 lane_numbers() {
 TEGULA_INLINE F32 with_sign_of(F32 sign, F32 magnitude) {
   return bits_as<F32>(bits_as<U32>(magnitude) | (bits_as<U32>(sign) & 0x80000000));
 }
+
+// To nearest even, for magnitudes below 2^22. Next to this constant, floats are 1 apart.
+TEGULA_INLINE F32 round(F32 x) { return (x + 0x1.8p23f) - 0x1.8p23f; }
 
 // Exact.
 TEGULA_INLINE F32 from_bf16(U16 half) { return bits_as<F32>(widen(half) << 16); }
@@ -81,8 +90,8 @@ TEGULA_INLINE F32 times_power_of_two(F32 x, F32 exponent) {
 #endif
 
 // Lane i of the result is lane Source(i) of a and b laid end to end.
-template <auto Source>
-TEGULA_INLINE F32 shuffle(F32 a, F32 b) {
+template <auto Source, class Vector>
+TEGULA_INLINE Vector shuffle(Vector a, Vector b) {
   return [&]<int... Lane>(std::integer_sequence<int, Lane...>) {
     return __builtin_shufflevector(a, b, Source(Lane)...);
   }(std::make_integer_sequence<int, kLanes>{});
@@ -134,10 +143,10 @@ TEGULA_INLINE void trade_blocks(std::array<F32, kLanes>& rows) {
 
 }  // namespace detail
 
-template <int Distance = kLanes / 2>
-TEGULA_INLINE float sum(F32 x) {
+template <int Distance = kLanes / 2, class Vector>
+TEGULA_INLINE auto sum(Vector x) {
   if constexpr (Distance == 0) {
-    return x[0];
+    return +x[0];
   } else {
     return sum<Distance / 2>(x + shuffle<detail::partner<Distance>>(x, x));
   }

@@ -78,11 +78,41 @@ struct MicroTile {
   tile::Update update;
 };
 
-template <class Format, int Rows, int Vectors>
-void micro_kernel(const MicroTile& tile) {
-  using simd::F32;
-  std::array<std::array<F32, Vectors>, Rows> sums{};
+template <class Vector, std::size_t Rows, std::size_t Vectors>
+using Sums = std::array<std::array<Vector, Vectors>, Rows>;
 
+// Adds the products of a column of A's words and a row of B, whose vectors `b_vector` gives by number.
+template <class Format, class Vector, std::size_t Rows, std::size_t Vectors>
+TEGULA_INLINE void add_outer_product(Sums<Vector, Rows, Vectors>& sums, const float* a, Index a_row_stride,
+                                     auto b_vector) {
+  const auto a_word = [&](std::size_t row) __attribute__((always_inline)) {
+    return simd::bits_as<Vector>(simd::broadcast(simd::load<float>(a + static_cast<Index>(row) * a_row_stride)));
+  };
+  if constexpr (Vectors <= kMostVectors) {
+    std::array<Vector, Vectors> b_row;
+    TEGULA_UNROLL for (std::size_t vector = 0; vector < Vectors; ++vector) b_row[vector] = b_vector(vector);
+    TEGULA_UNROLL for (std::size_t row = 0; row < Rows; ++row) {
+      const Vector word = a_word(row);
+      TEGULA_UNROLL for (std::size_t vector = 0; vector < Vectors; ++vector) {
+        sums[row][vector] = Format::multiply_add(word, b_row[vector], sums[row][vector]);
+      }
+    }
+  } else {
+    // A flat tile has registers for the column, but not for the row.
+    std::array<Vector, Rows> a_column;
+    TEGULA_UNROLL for (std::size_t row = 0; row < Rows; ++row) a_column[row] = a_word(row);
+    TEGULA_UNROLL for (std::size_t vector = 0; vector < Vectors; ++vector) {
+      const Vector b = b_vector(vector);
+      TEGULA_UNROLL for (std::size_t row = 0; row < Rows; ++row) {
+        sums[row][vector] = Format::multiply_add(a_column[row], b, sums[row][vector]);
+      }
+    }
+  }
+}
+
+// The loop of a micro-kernel, for those that start or end otherwise than the one below. It leaves C alone.
+template <class Format, class Vector, std::size_t Rows, std::size_t Vectors>
+TEGULA_INLINE void add_products(Sums<Vector, Rows, Vectors>& sums, const MicroTile& tile) {
   const auto* a = static_cast<const float*>(tile.a);
   const auto* b = static_cast<const std::byte*>(tile.b);
   const Index a_row_stride = tile.a_row_stride;
@@ -90,18 +120,18 @@ void micro_kernel(const MicroTile& tile) {
   const Index b_stride = tile.b_stride_bytes;
   for (Index step = tile.steps; step > 0; --step, b += b_stride) {
     TEGULA_UNROLL for (int part = 0; part < Format::kParts; ++part, a += a_col_stride) {
-      std::array<F32, Vectors> b_row;
-      TEGULA_UNROLL for (int vector = 0; vector < Vectors; ++vector) {
-        b_row[vector] = Format::decode(b + vector * Format::kVectorBytes, part);
-      }
-      TEGULA_UNROLL for (int row = 0; row < Rows; ++row) {
-        const F32 word = simd::broadcast(simd::load<float>(a + row * a_row_stride));
-        TEGULA_UNROLL for (int vector = 0; vector < Vectors; ++vector) {
-          sums[row][vector] = Format::multiply_add(word, b_row[vector], sums[row][vector]);
-        }
-      }
+      add_outer_product<Format>(sums, a, a_row_stride, [&](Index vector) __attribute__((always_inline)) {
+        return Format::decode(b + vector * Format::kVectorBytes, part);
+      });
     }
   }
+}
+
+template <class Format, int Rows, int Vectors>
+void micro_kernel(const MicroTile& tile) {
+  using simd::F32;
+  Sums<F32, Rows, Vectors> sums{};
+  add_products<Format>(sums, tile);
 
   float* c = tile.c;
   const Index c_stride = tile.c_stride;
@@ -122,10 +152,14 @@ void micro_kernel(const MicroTile& tile) {
 
 using MicroKernel = void(const MicroTile&);
 
+// A format whose sums are not plain fp32 specialises this with a kernel of its own.
+template <class Format, int Rows, int Vectors>
+inline constexpr MicroKernel* kKernel = micro_kernel<Format, Rows, Vectors>;
+
 // Indexed by rows - 1.
 template <class Format, int Vectors>
 inline constexpr auto kKernelsOfWidth = []<int... Row>(std::integer_sequence<int, Row...>) {
-  return std::array<MicroKernel*, kMostRows>{micro_kernel<Format, Row + 1, Vectors>...};
+  return std::array<MicroKernel*, kMostRows>{kKernel<Format, Row + 1, Vectors>...};
 }(std::make_integer_sequence<int, most_rows(Vectors)>{});
 
 // Indexed by vectors - 1, then by rows - 1.

@@ -16,9 +16,9 @@ namespace {
 thread_local bool checking = false;
 
 // Indexed by DType. These codes, unlike ScalarType's conversion, exist for every type that a user may pass.
-const std::array<std::int32_t, 5> kDTypeCodes = {aoti_torch_dtype_float32(), aoti_torch_dtype_bfloat16(),
-                                                 aoti_torch_dtype_float16(), aoti_torch_dtype_int32(),
-                                                 aoti_torch_dtype_int64()};
+const std::array<std::int32_t, 7> kDTypeCodes = {
+    aoti_torch_dtype_float32(), aoti_torch_dtype_bfloat16(), aoti_torch_dtype_float16(), aoti_torch_dtype_int32(),
+    aoti_torch_dtype_int64(),   aoti_torch_dtype_int8(),     aoti_torch_dtype_uint8()};
 
 std::int32_t query(AOTITorchError (*getter)(AtenTensorHandle, std::int32_t*), const Tensor& tensor) {
   std::int32_t value = 0;
@@ -106,6 +106,11 @@ void Call::expect_integers(const char* name, const Tensor& tensor) {
   expect_dense(name, tensor);
   const std::optional<DType> dtype = known_dtype(tensor);
   if (dtype != DType::i32 && dtype != DType::i64) refuse(name, "int32 or int64", dtype_name(tensor));
+}
+
+void Call::expect_int8(const char* name, const Tensor& tensor) {
+  expect_dense(name, tensor);
+  if (known_dtype(tensor) != DType::i8) refuse(name, "int8", dtype_name(tensor));
 }
 
 Index Call::count_sequences(const Tensor& cu_seqlens) {

@@ -40,6 +40,9 @@ class Call {
   void expect_floats(const char* name, const Tensor& tensor);
   void expect_floats(const char* name, const OptionalTensor& tensor, const Shape& shape);
   void expect_integers(const char* name, const Tensor& tensor);
+  void expect_int8(const char* name, const Tensor& tensor);
+  // The same for a tensor of any type.
+  void expect_dense(const char* name, const Tensor& tensor);
   // Checks all but the values of cu_seqlens [N + 1], and returns N.
   Index count_sequences(const Tensor& cu_seqlens);
 
@@ -60,6 +63,8 @@ class Call {
   TensorView rows(const OptionalTensor& tensor, int most_dims = TensorView::kMaxRank - 1);
   // Likewise as a list of matrices, [count, rows, cols].
   TensorView matrices(const Tensor& tensor);
+  // And as a list of elements.
+  TensorView flat(const Tensor& tensor) { return merged(tensor, 1, 0); }
   // The last two of any number of dimensions, at index 0 of the others.
   static MatrixView first_matrix(const Tensor& tensor);
   // The gradient of a sum is one number, expanded, which products would gather again for each block. This copies it.
@@ -82,7 +87,6 @@ class Call {
   static bool checking_only();
 
  private:
-  void expect_dense(const char* name, const Tensor& tensor);
   TensorView merged(const Tensor& tensor, int most_dims, std::size_t kept_dims);
 
   const char* op_;

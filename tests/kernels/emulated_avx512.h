@@ -6,8 +6,11 @@
 #include <immintrin.h>
 
 #define SIMDE_ENABLE_NATIVE_ALIASES
+#include <simde/x86/avx512/cvt.h>
 #include <simde/x86/avx512/dpbf16.h>
+#include <simde/x86/avx512/dpbusd.h>
 #include <simde/x86/avx512/fmadd.h>
+#include <simde/x86/avx512/madd.h>
 #include <simde/x86/avx512/max.h>
 #include <simde/x86/avx512/min.h>
 #include <simde/x86/avx512/mov.h>
@@ -75,6 +78,14 @@ inline __m256i narrow(unsigned mask, __m512i x) {
   return masked<__m256i>(mask, [&](int lane) { return static_cast<std::uint16_t>(lanes_of<std::uint32_t>(x)[lane]); });
 }
 
+inline __m512i from_i8(unsigned mask, __m128i x) {
+  return masked<__m512i>(mask, [&](int lane) -> std::int32_t { return lanes_of<std::int8_t>(x)[lane]; });
+}
+
+inline __m128i to_i8(unsigned mask, __m512i x) {
+  return masked<__m128i>(mask, [&](int lane) { return static_cast<std::int8_t>(lanes_of<std::int32_t>(x)[lane]); });
+}
+
 inline __m512 from_f16(unsigned mask, __m256i x) {
   return masked<__m512>(mask, [&](int lane) { return _cvtsh_ss(lanes_of<std::uint16_t>(x)[lane]); });
 }
@@ -103,6 +114,8 @@ inline __m256i to_bf16(__m512 x) {
 #define _mm512_cvtneps_pbh emulated::to_bf16
 #define _mm512_mask_storeu_ps emulated::store<float>
 #define _mm512_maskz_cvtepi32_epi16 emulated::narrow
+#define _mm512_maskz_cvtepi32_epi8 emulated::to_i8
+#define _mm512_maskz_cvtepi8_epi32 emulated::from_i8
 #define _mm512_maskz_cvtepu16_epi32 emulated::widen
 #define _mm512_maskz_cvtph_ps emulated::from_f16
 #define _mm512_maskz_cvtps_ph(mask, x, rounding) emulated::to_f16<rounding>(mask, x)

@@ -198,7 +198,7 @@ def test_a_pickle_serves_every_instruction_set(types, instruction_set):
 def test_a_pickle_from_a_newer_release_is_refused(monkeypatch):
     packed = tegula.pack_weight(torch.ones(2, 2))
     state = packed.__getstate__()
-    monkeypatch.setattr(tegula.PackedWeight, "__getstate__", lambda _: state | {"format": state["format"] + 1})
+    monkeypatch.setattr(tegula.PackedWeight, "__getstate__", lambda _: state | {"format": 3})
     with pytest.raises(ValueError, match="newer"):
         pickle.loads(pickle.dumps(packed))
 

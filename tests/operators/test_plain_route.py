@@ -62,7 +62,8 @@ def test_gradients(record):
         leaves = with_gradients(arguments)
         result = joined(floats_of(function(leaves)))
         inputs = floats_of(leaves)
-        cotangent = Draw().normal(len(result)).to(result.dtype)
+        # A result may be bf16 though the inputs are not, and both sides must get the same values.
+        cotangent = Draw("bf16").normal(len(result)).to(result.dtype)
         return joined(torch.autograd.grad(result, inputs, cotangent, materialize_grads=True)), len(result)
 
     def check(record, arguments):
@@ -101,9 +102,9 @@ def test_needing_gradients_warns_once_unless_they_are_native(record):
 def test_forward_mode_derivatives_are_not_lost(record):
     def derivative(function, arguments):
         with forward_ad.dual_level():
-            x = arguments[record.main_input]
+            name, x = next((name, x) for name, x in arguments.items() if is_float_tensor(x))
             dual = forward_ad.make_dual(x, Draw(seed=1).normal(*x.shape).to(x.dtype))
-            return forward_ad.unpack_dual(joined(floats_of(function(arguments | {record.main_input: dual})))).tangent
+            return forward_ad.unpack_dual(joined(floats_of(function(arguments | {name: dual})))).tangent
 
     arguments = next(finite_samples(record))
     got = derivative(lambda duals: results_of(record.operator, record, duals), arguments)

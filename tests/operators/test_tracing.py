@@ -70,7 +70,7 @@ def test_one_graph_serves_every_length():
 
 def on_meta(value):
     if isinstance(value, tegula.PackedWeight):
-        return tegula.pack_weight(on_meta(value.unpack()))
+        return tegula.pack_weight(on_meta(value.unpack()), quantize=value.quantize)
     if isinstance(value, torch.Tensor):
         return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device="meta")
     return value

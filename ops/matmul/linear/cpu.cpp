@@ -1,14 +1,29 @@
+#include "core/error.h"
 #include "gemm/gemm.h"
+#include "gemm/quantised.h"
 #include "matmul/linear/kernel.h"
 
 namespace tegula::TEGULA_ISA {
+namespace {
+
+// b is the weight's transpose, or in a backward pass the weight itself.
+void set_b(gemm::Problem& problem, const TensorView& weight, Index group_size, bool is_backward) {
+  problem.b_is_packed = weight.rank == 3 || !is_float(weight.dtype);
+  problem.packed_transposed = problem.b_is_packed && is_backward;
+  problem.group_size = group_size;
+  if (problem.b_is_packed) {
+    problem.b = {weight.data, weight.dtype, problem.a.cols, problem.c.cols};
+  } else {
+    problem.b = is_backward ? weight.matrix() : weight.matrix().transposed();
+  }
+}
+
+}  // namespace
 
 void linear(const LinearParams& params) {
   gemm::Problem problem{params.x.matrix(), {}, params.out.matrix()};
   problem.activation = params.activation;
-  problem.b_is_packed = params.weight.rank == 3;
-  problem.b = problem.b_is_packed ? MatrixView{params.weight.data, params.weight.dtype, problem.a.cols, problem.c.cols}
-                                  : params.weight.matrix().transposed();
+  set_b(problem, params.weight, params.group_size, false);
   if (params.bias) {
     problem.bias = params.bias.matrix();
     problem.bias.rows = problem.c.rows;
@@ -20,9 +35,7 @@ void linear_backward(const LinearBackwardParams& params) {
   const MatrixView d_out = params.d_out.matrix();
   if (params.d_x) {
     gemm::Problem problem{d_out, {}, params.d_x.matrix()};
-    problem.b_is_packed = problem.packed_transposed = params.weight.rank == 3;
-    problem.b = problem.b_is_packed ? MatrixView{params.weight.data, params.weight.dtype, d_out.cols, problem.c.cols}
-                                    : params.weight.matrix();
+    set_b(problem, params.weight, params.group_size, true);
     gemm::run(problem);
   }
   if (params.d_weight) {
@@ -34,7 +47,13 @@ void linear_backward(const LinearBackwardParams& params) {
 
 void pack_weight(const PackWeightParams& params) {
   for (Index expert = 0; expert < params.weight.sizes[0]; ++expert) {
-    gemm::pack(params.panels.select(0, expert).data, params.weight.select(0, expert).matrix().transposed());
+    void* panels = params.panels.select(0, expert).data;
+    const MatrixView b = params.weight.select(0, expert).matrix().transposed();
+    if (is_float(params.panels.dtype)) {
+      gemm::pack(panels, b);
+    } else if (!gemm::quantise(panels, {params.panels.dtype, b.rows, params.group_size}, b)) {
+      refuse("pack_weight", "weight", "finite to be quantised", "an infinity or a NaN");
+    }
   }
 }
 

@@ -1,13 +1,17 @@
 #include <torch/csrc/stable/ops.h>
 
 #include "gemm/gemm.h"
+#include "gemm/quantised.h"
 #include "matmul/linear/kernel.h"
 #include "torch/call.h"
 
 namespace tegula::bridge {
 namespace {
 
-Shape panels_shape(DType dtype, Index out_features, Index in_features) {
+Shape panels_shape(DType dtype, Index out_features, Index in_features, Index group_size) {
+  if (!is_float(dtype)) {
+    return {gemm::CodeLayout::count_panels(out_features), gemm::CodeLayout(dtype, in_features, group_size).panel_bytes};
+  }
   return {ceil_div(out_features, gemm::panel_width()), gemm::panel_depth(dtype, in_features), gemm::panel_width()};
 }
 
@@ -31,21 +35,24 @@ Shape check_plain(Call& call, const Tensor& x, const Tensor& weight, const Optio
 }
 
 Shape check_packed(Call& call, const Tensor& x, const Tensor& panels, Index out_features, Index in_features,
-                   const OptionalTensor& bias) {
+                   Index group_size, const OptionalTensor& bias) {
   call.expect_floats("x", x);
-  call.expect_floats("weight", panels);
-  if (out_features < 0 || shape_of(panels) != panels_shape(Call::dtype_of(panels), out_features, in_features) ||
-      !panels.is_contiguous()) {
+  call.expect_dense("weight", panels);
+  const DType dtype = Call::dtype_of(panels);
+  if (dtype != DType::i8 && dtype != DType::i4) call.expect_floats("weight", panels);
+  if (out_features < 0 || in_features < 0 ||
+      shape_of(panels) != panels_shape(dtype, out_features, in_features, group_size) || !panels.is_contiguous()) {
     call.refuse("weight", "packed for the active instruction set", "panels of shape " + to_text(shape_of(panels)));
   }
   return check_product(call, x, out_features, in_features, bias);
 }
 
 Tensor multiply(Call& call, const Shape& shape, const Tensor& x, const Tensor& weight, const OptionalTensor& bias,
-                const std::optional<std::string>& activation) {
+                const std::optional<std::string>& activation, Index group_size = 0) {
   const Activation fused = call.activation(activation, {"relu", "silu", "gelu", "gelu_tanh"});
   Tensor out = Call::empty(shape, Call::dtype_of(x));
-  Call::launch(tegula::linear, {call.rows(x, 1), Call::view(weight), Call::view(bias), call.rows(out, 1), fused});
+  Call::launch(tegula::linear,
+               {call.rows(x, 1), Call::view(weight), Call::view(bias), call.rows(out, 1), fused, group_size});
   return out;
 }
 
@@ -58,18 +65,19 @@ Tensor empty_like_weight(const Tensor& weight) {
 
 std::vector<Tensor> differentiate(Call& call, const Shape& shape, const Tensor& d_out, const Tensor& x,
                                   const Tensor& weight, const OptionalTensor& bias,
-                                  const std::optional<std::string>& activation, Index needed) {
+                                  const std::optional<std::string>& activation, Index needed, Index group_size = 0) {
   call.expect_floats("d_out", d_out, shape);
   call.activation(activation, {});
   Gradients gradients(needed);
   const OptionalTensor d_x = gradients.next(x);
-  const OptionalTensor d_weight = weight.dim() == 2 ? gradients.next(weight, empty_like_weight) : std::nullopt;
+  const bool is_packed = weight.dim() != 2 || !is_float(Call::dtype_of(weight));
+  const OptionalTensor d_weight = !is_packed ? gradients.next(weight, empty_like_weight) : std::nullopt;
   const OptionalTensor d_bias = gradients.next(bias);
   // The gradient of a sum is one number, expanded, which products would gather again for each block.
   const Tensor dense = d_out.stride(-1) == 0 ? torch::stable::contiguous(d_out) : d_out;
   Call::launch(tegula::linear_backward,
                {d_weight ? call.rows(x, 1) : TensorView{}, Call::view(weight), call.rows(dense, 1), call.rows(d_x, 1),
-                Call::view(d_weight), Call::view(d_bias)});
+                Call::view(d_weight), Call::view(d_bias), group_size});
   return gradients.list();
 }
 
@@ -79,10 +87,11 @@ Tensor linear(const Tensor& x, const Tensor& weight, const OptionalTensor& bias,
   return multiply(call, check_plain(call, x, weight, bias), x, weight, bias, activation);
 }
 
-Tensor linear_packed(const Tensor& x, const Tensor& panels, Index out_features, Index in_features,
+Tensor linear_packed(const Tensor& x, const Tensor& panels, Index out_features, Index in_features, Index group_size,
                      const OptionalTensor& bias, const std::optional<std::string>& activation) {
   Call call("linear");
-  return multiply(call, check_packed(call, x, panels, out_features, in_features, bias), x, panels, bias, activation);
+  const Shape shape = check_packed(call, x, panels, out_features, in_features, group_size, bias);
+  return multiply(call, shape, x, panels, bias, activation, group_size);
 }
 
 std::vector<Tensor> linear_backward(const Tensor& d_out, const Tensor& x, const Tensor& weight,
@@ -93,39 +102,49 @@ std::vector<Tensor> linear_backward(const Tensor& d_out, const Tensor& x, const 
 }
 
 std::vector<Tensor> linear_packed_backward(const Tensor& d_out, const Tensor& x, const Tensor& panels,
-                                           Index out_features, Index in_features, const OptionalTensor& bias,
-                                           const std::optional<std::string>& activation, Index needed) {
+                                           Index out_features, Index in_features, Index group_size,
+                                           const OptionalTensor& bias, const std::optional<std::string>& activation,
+                                           Index needed) {
   Call call("linear_backward");
-  const Shape shape = check_packed(call, x, panels, out_features, in_features, bias);
-  return differentiate(call, shape, d_out, x, panels, bias, activation, needed);
+  const Shape shape = check_packed(call, x, panels, out_features, in_features, group_size, bias);
+  return differentiate(call, shape, d_out, x, panels, bias, activation, needed, group_size);
 }
 
-Tensor pack_weight(const Tensor& weight) {
+// With no type, the panels keep the weight's.
+Tensor pack(const Tensor& weight, std::optional<DType> code_type, Index group_size) {
   Call call("pack_weight");
   call.expect_floats("weight", weight);
   const bool has_experts = weight.dim() == 3;
   if (!has_experts && weight.dim() != 2) call.refuse("weight", "[N, K] or [E, N, K]", to_text(shape_of(weight)));
 
-  Shape shape = panels_shape(Call::dtype_of(weight), weight.size(-2), weight.size(-1));
+  const DType dtype = code_type.value_or(Call::dtype_of(weight));
+  Shape shape = panels_shape(dtype, weight.size(-2), weight.size(-1), group_size);
   if (has_experts) shape.insert(shape.begin(), weight.size(0));
-  Tensor panels = Call::empty(shape, Call::dtype_of(weight));
+  Tensor panels = Call::empty(shape, dtype);
   const auto by_expert = [&](const Tensor& tensor) {
     return has_experts ? Call::view(tensor) : Call::view(tensor).unsqueezed(0);
   };
-  Call::launch(tegula::pack_weight, {by_expert(weight), by_expert(panels)});
+  Call::launch(tegula::pack_weight, {by_expert(weight), by_expert(panels), group_size});
   return panels;
 }
 
+Tensor pack_weight(const Tensor& weight) { return pack(weight, std::nullopt, 0); }
+
+Tensor pack_weight_quantised(const Tensor& weight, bool is_int4, Index group_size) {
+  return pack(weight, is_int4 ? DType::i4 : DType::i8, group_size);
+}
+
 TEGULA_OPERATOR(linear, "(Tensor x, Tensor weight, Tensor? bias, str? activation) -> Tensor");
-TEGULA_OPERATOR(
-    linear_packed,
-    "(Tensor x, Tensor weight, int out_features, int in_features, Tensor? bias, str? activation) -> Tensor");
+TEGULA_OPERATOR(linear_packed,
+                "(Tensor x, Tensor weight, int out_features, int in_features, int group_size, Tensor? bias, "
+                "str? activation) -> Tensor");
 TEGULA_OPERATOR(linear_backward,
                 "(Tensor d_out, Tensor x, Tensor weight, Tensor? bias, str? activation, int needed) -> Tensor[]");
 TEGULA_OPERATOR(linear_packed_backward,
-                "(Tensor d_out, Tensor x, Tensor weight, int out_features, int in_features, Tensor? bias, "
-                "str? activation, int needed) -> Tensor[]");
+                "(Tensor d_out, Tensor x, Tensor weight, int out_features, int in_features, int group_size, "
+                "Tensor? bias, str? activation, int needed) -> Tensor[]");
 TEGULA_OPERATOR(pack_weight, "(Tensor weight) -> Tensor");
+TEGULA_OPERATOR(pack_weight_quantised, "(Tensor weight, bool is_int4, int group_size) -> Tensor");
 
 }  // namespace
 }  // namespace tegula::bridge

@@ -32,6 +32,9 @@ class Draw:
     def uniform(self, *shape: int, low: float = 0.0, high: float = 1.0) -> Tensor:
         return self.cast(torch.empty(shape).uniform_(low, high, generator=self._generator))
 
+    def codes(self, *shape: int) -> Tensor:
+        return torch.randint(-128, 128, shape, dtype=torch.int8, generator=self._generator)
+
     def unit_vectors(self, *shape: int) -> Tensor:
         return self.cast(torch.nn.functional.normalize(torch.randn(shape, generator=self._generator), dim=-1))
 
@@ -62,7 +65,7 @@ def describe(arguments: Arguments) -> str:
 
     def show(value: object) -> str:
         if isinstance(value, tegula.PackedWeight):
-            return f"packed {show(value.unpack())}"
+            return f"{value.quantize or 'packed'} {show(value.unpack())}"
         if isinstance(value, Tensor):
             return f"{SHORT_NAMES.get(value.dtype, str(value.dtype).removeprefix('torch.'))}{list(value.shape)}"
         return repr(value)

@@ -61,6 +61,14 @@ _STRIDED = ("RowMajor", "ColumnMajor")
 _ANY = Operands(*[Operand("float", "AnyLayout")] * 3)
 _UNPACKED = operands(_FLOATS, _STRIDED, _STRIDED)
 _ALL = [*operands(_FLOATS, _STRIDED, (*_STRIDED, "Packed")), _ANY]
+_INTEGERS = [
+    Operands(Operand("int8", a), Operand("int8", b), _ANY.c)
+    for a, b in [*product(_STRIDED, _STRIDED), ("AnyLayout", "AnyLayout")]
+]
+_INTEGER_DOTS = [Operands(Operand("int8", "AnyLayout"), Operand("int8", "ColumnMajor"), _ANY.c)]
+_QUANTISED = [Operands(_ANY.a, Operand(codes, "Packed"), _ANY.c) for codes in ("int8", "int4")]
+# A gradient multiplies by the transpose.
+_QUANTISED_EITHER_WAY = [*_QUANTISED, *(each._replace(b=each.b._replace(layout="AnyLayout")) for each in _QUANTISED)]
 _DEPTHS = (256, 512, 1024, 2048)
 _BLOCKS = grid([576], [256], _DEPTHS)
 _MORE_BLOCKS = grid([576], [256, 128, 512], _DEPTHS) + grid([1152], [256], _DEPTHS)
@@ -132,7 +140,7 @@ def register_tiles(isa: InstructionSet) -> list[Tile]:
 
 def _fits_the_cache(block: Extent, each: Operands, isa: InstructionSet) -> bool:
     """Half types are widened as they are packed, unless the CPU multiplies them."""
-    keeps_type = each.b.dtype == "int8" or (each.b.dtype == "bf16" and isa.has_bf16_pairs)
+    keeps_type = each.a.dtype == "int8" or (each.b.dtype == "bf16" and isa.has_bf16_pairs)
     packed_bytes = block.n * block.k * (BYTES[each.b.dtype] if keeps_type else 4)
     return _PACKED_BYTES[0] <= packed_bytes <= _PACKED_BYTES[1] and block.m * block.n * 4 <= _MOST_SUM_BYTES
 
@@ -159,6 +167,15 @@ def spaces(isa: InstructionSet) -> list[Blocked | Fixed]:
         Blocked("basic_matmul", _ALL, _MORE_BLOCKS, tries_narrow_tiles=True),
         Blocked("grouped_matmul_slice_m", _ALL, _BLOCKS),
         Blocked("grouped_matmul", [*_UNPACKED, _ANY], _BLOCKS),
+        Fixed("few_rows_quant_matmul", _INTEGER_DOTS, Extent(16, 1024, 131072), Tile(isa.registers // 8, 4)),
+        Blocked("quant_matmul", _INTEGERS, grid([576], [256, 128, 512], (*_DEPTHS, 4096))),
+        Fixed(
+            "few_rows_weight_only",
+            _QUANTISED,
+            Extent(24, 1024, 16384),
+            Tile(min(6, isa.registers * isa.lanes * 3 // 64), 16),
+        ),
+        Blocked("weight_only_matmul", _QUANTISED_EITHER_WAY, _MORE_BLOCKS, orientations=[False]),
     ]
 
 

@@ -62,12 +62,18 @@ def linear_samples(draw: Draw) -> Iterator[Arguments]:
         # Deep enough to be summed in parts, of which only the last may be activated.
         yield from both_forms((41,), 21, 1100, bias=draw.normal(21), activation=activation)
     yield from both_forms((3,), 21, 0, bias=draw.normal(21), activation="silu")
+    for quantize, group_size in [("int8", 128), ("int4", 128), ("int4", 21)]:
+        for m, n, k in [(1, 333, 515), (5, 17, 64), (9, 130, 31), (50, 70, 300), (3, 5, 0), (3, 0, 4)]:
+            weight = draw.normal(n, k, scale=2 / math.sqrt(max(k, 1)))
+            packed = tegula.pack_weight(weight, quantize=quantize, group_size=group_size)
+            yield dict(x=draw.normal(m, k), weight=packed, bias=draw.normal(n))
 
 
 def linear_invalid(draw: Draw) -> Iterator[Invalid]:
     valid = dict(x=draw.normal(3, 8), weight=draw.normal(5, 8))
     biases = [draw.normal(4), draw.normal(1), draw.normal(3, 5)]
-    for call in (valid, valid | dict(weight=tegula.pack_weight(valid["weight"]))):
+    packed = [tegula.pack_weight(valid["weight"], quantize=quantize) for quantize in (None, "int4")]
+    for call in (valid, *(valid | dict(weight=weight) for weight in packed)):
         yield from spoil(call, x=[draw.normal()], bias=biases, activation=["tanh", "", 1])
     misfits = [draw.normal(5, 7), draw.normal(2, 5, 8)]
     yield from spoil(valid, weight=[*misfits, *map(tegula.pack_weight, misfits), draw.normal(8), None])
@@ -93,6 +99,16 @@ def linear_benchmarks() -> Iterator[Benchmark]:
     yield case("bf16", 16, 8192, 4096)
     yield case("bf16", 1, 32768, 4096)
 
+    def quantised(quantize: str, m: int, n: int, k: int) -> Benchmark:
+        draw = Draw("fp32")
+        x, packed = draw.normal(m, k), tegula.pack_weight(draw.normal(n, k), quantize=quantize)
+        weight = packed.unpack()
+        label, operations = f"fp32 {m}x{n}x{k} {quantize}", 2 * m * n * k
+        return Benchmark(label, dict(x=x, weight=packed), operations, lambda: F.linear(x, weight), backward_cost=1)
+
+    yield quantised("int8", 1, 16384, 4096)
+    yield quantised("int4", 1, 16384, 4096)
+
 
 def pack_weight(weight: Tensor, quantize: None = None, group_size: int = 128) -> Tensor:
     """Packing loses nothing: `unpack` gives the weight back."""
@@ -109,7 +125,7 @@ def pack_invalid(draw: Draw) -> Iterator[Invalid]:
     return spoil(
         dict(weight=draw.normal(5, 8)),
         weight=[draw.normal(8), draw.normal(2, 2, 5, 8)],
-        quantize=["int3"],
+        quantize=["int3", "INT8", 8, torch.int8],
         group_size=[0, 1.5],
     )
 
