@@ -64,12 +64,15 @@ struct Named {
   T value;
 };
 
-constexpr auto kTypes =
-    std::to_array<Named<DType>>({{"fp32", DType::f32}, {"bf16", DType::bf16}, {"fp16", DType::f16}});
+constexpr auto kTypes = std::to_array<Named<DType>>(
+    {{"fp32", DType::f32}, {"bf16", DType::bf16}, {"fp16", DType::f16}, {"int8", DType::i8}, {"int4", DType::i4}});
 constexpr auto kLayouts =
     std::to_array<Named<Layout>>({{"row", Layout::row}, {"column", Layout::column}, {"packed", Layout::packed}});
 constexpr auto kSlicings =
     std::to_array<Named<Slicing>>({{"none", Slicing::none}, {"m", Slicing::m}, {"k", Slicing::k}});
+
+// As pack_weight's, which makes the b of a weight-only product.
+constexpr Index kDefaultGroupSize = 128;
 
 // Null stands for any.
 template <class T, std::size_t Size>
@@ -101,6 +104,8 @@ class Posed {
     problem_.b = matrix(product.b, nullptr, k, n);
     problem_.c = matrix(product.c, product.c_data, m, n);
     problem_.b_is_packed = value_in(kLayouts, product.b.layout) == Layout::packed;
+    if (problem_.b.dtype == DType::i4) problem_.group_size = kDefaultGroupSize;
+    if (problem_.a.dtype == DType::i8) problem_.scales.fill({&unit_scale_, DType::f32, m, n, 0, 0});
     const Slicing slicing = problem_.slicing = known(value_in(kSlicings, product.slicing));
     axis_ = {product.count, slicing == Slicing::none ? m * k : 0, slicing == Slicing::k ? 0 : product.b_stride,
              slicing == Slicing::m ? 0 : m * n};
@@ -129,6 +134,7 @@ class Posed {
 
   gemm::Problem problem_;
   gemm::BatchAxis axis_{};
+  float unit_scale_ = 1;
   bool is_known_ = true;
 };
 

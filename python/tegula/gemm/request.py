@@ -83,8 +83,10 @@ def _obstacle(product: Product) -> str | None:
         return "only B can be packed"
     if c.dtype not in FLOAT_TYPES:
         return "C must have a float type"
-    if a.dtype not in FLOAT_TYPES or b.dtype not in FLOAT_TYPES:
-        return "A and B must have float types"
+    if a.dtype not in FLOAT_TYPES and (a.dtype != "int8" or b.dtype != "int8" or b.layout == "packed"):
+        return "A must have a float type, or else be int8 like a B that is not packed"
+    if a.dtype in FLOAT_TYPES and b.dtype not in FLOAT_TYPES and b.layout != "packed":
+        return "a quantised B must be packed, unless A is int8 too"
     if b.layout == "packed" and product.slicing == "k":
         return "a packed B cannot be cut along K"
     if product.slicing == "none" and b.layout == "packed" and product.items > 1:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from tegula._packed_weight import _to_panels
+from tegula._packed_weight import _to_panels, pack_weight
 from tegula.gemm import machine
 from tegula.gemm.manifest import Instance, NativeProduct
 from tegula.gemm.product import Operand, Product
@@ -46,7 +46,9 @@ def memory_needed(product: Product) -> int:
 
 def _empty(shape: tuple[int, int, int], operand: Operand) -> Tensor:
     count, rows, cols = shape
-    dtype = TORCH_TYPES[str(operand.dtype)]
+    # A weight is drawn as floats, and then quantised.
+    is_quantised = operand.layout == "packed" and operand.dtype not in TORCH_TYPES
+    dtype = torch.float32 if is_quantised else {**TORCH_TYPES, "int8": torch.int8}[str(operand.dtype)]
     if operand.layout == "column":
         return torch.empty(count, cols, rows, dtype=dtype).mT
     return torch.empty(shape, dtype=dtype)
@@ -64,9 +66,9 @@ class Workload:
         self.a, self.b = self._draw(a_shape, product.a), self._draw(b_shape, product.b)
         self.c = _empty(c_shape, product.c)
         self.ends = self._draw_ends()
+        stored = self._pack_b() if product.b.layout == "packed" else self.b
         self._lowest, self._highest = self._bounds()
 
-        stored = _to_panels(self.b.mT) if product.b.layout == "packed" else self.b
         self._copies = self._ring_of(stored) if cold else [stored.data_ptr()]
         self._stored, self._turn = stored, 0
         self.native = NativeProduct.of(product)
@@ -95,8 +97,19 @@ class Workload:
 
     def _draw(self, shape: tuple[int, int, int], operand: Operand) -> Tensor:
         matrices = _empty(shape, operand)
-        _in_memory_order(matrices).normal_(generator=self._random)
+        if matrices.is_floating_point():
+            _in_memory_order(matrices).normal_(generator=self._random)
+        else:
+            _in_memory_order(matrices).random_(-128, 128, generator=self._random)
         return matrices
+
+    def _pack_b(self) -> Tensor:
+        """Returns the panels. b becomes what they stand for."""
+        if self.product.b.dtype in TORCH_TYPES:
+            return _to_panels(self.b.mT)
+        packed = pack_weight(self.b.mT, quantize=self.product.b.dtype)
+        self.b = packed.unpack().mT
+        return packed._data
 
     def _draw_ends(self) -> Tensor | None:
         """Ragged groups, which cover all of the dimension that is cut."""
