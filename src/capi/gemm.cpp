@@ -40,9 +40,12 @@ struct Product {
   Operand a, b, c;
   const char* slicing;
   Index m, n, k, count;
+  Index group_size;  // of a quantised b
   const Index* ends;
   void* a_data;
   void* c_data;
+  float* row_scales;  // these two for an int8 `a`
+  float* column_scales;
   Index b_stride;  // from one matrix to the next, in elements
 };
 
@@ -70,9 +73,6 @@ constexpr auto kLayouts =
     std::to_array<Named<Layout>>({{"row", Layout::row}, {"column", Layout::column}, {"packed", Layout::packed}});
 constexpr auto kSlicings =
     std::to_array<Named<Slicing>>({{"none", Slicing::none}, {"m", Slicing::m}, {"k", Slicing::k}});
-
-// As pack_weight's, which makes the b of a weight-only product.
-constexpr Index kDefaultGroupSize = 128;
 
 // Null stands for any.
 template <class T, std::size_t Size>
@@ -104,8 +104,9 @@ class Posed {
     problem_.b = matrix(product.b, nullptr, k, n);
     problem_.c = matrix(product.c, product.c_data, m, n);
     problem_.b_is_packed = value_in(kLayouts, product.b.layout) == Layout::packed;
-    if (problem_.b.dtype == DType::i4) problem_.group_size = kDefaultGroupSize;
-    if (problem_.a.dtype == DType::i8) problem_.scales.fill({&unit_scale_, DType::f32, m, n, 0, 0});
+    problem_.group_size = product.group_size;
+    problem_.scales = {MatrixView{product.column_scales, DType::f32, m, n, 0, 1},
+                       MatrixView{product.row_scales, DType::f32, m, n, 1, 0}};
     const Slicing slicing = problem_.slicing = known(value_in(kSlicings, product.slicing));
     axis_ = {product.count, slicing == Slicing::none ? m * k : 0, slicing == Slicing::k ? 0 : product.b_stride,
              slicing == Slicing::m ? 0 : m * n};
@@ -134,7 +135,6 @@ class Posed {
 
   gemm::Problem problem_;
   gemm::BatchAxis axis_{};
-  float unit_scale_ = 1;
   bool is_known_ = true;
 };
 

@@ -88,9 +88,12 @@ class TestList:
         (["--threads=0"], "--threads must be"),
         (["--A=fp16:nZ"], "--A must be a type"),
         (["--A=packed"], "only B can be packed"),
+        (["--A=int4"], "A must have a float type"),
+        (["--B=int4:row"], "a quantised B must be packed"),
+        (["--A=int8", "--batch=2"], "no groups and no batch"),
         (["--C=int8"], "C must have a float type"),
         (["--kernels=basic_matmul_fp32", "--A=bf16"], "takes A=bf16"),
-        (["--kernels=few_rows"], "too many rows"),
+        (["--kernels=few_rows_dot"], "too many rows"),
         (["--m=2000000000", "--k=2000000"], "GB of memory"),
         (["--output=no/such/folder/out.csv"], "folder that exists"),
         (["--shapes=no_such.csv"], "cannot read no_such.csv"),
@@ -140,6 +143,10 @@ def test_which_products_the_flags_mean(tune, monkeypatch, words, expected):
         ["--A=fp16", "--B=row", "--C=fp32:column", "--batch=3"],
         ["--B=packed", "--group_count=30"],
         ["--A=bf16", "--slicing=k", "--group_count=50"],
+        ["--B=int8:column", "--C=fp16", "--m=7", "--k=5000"],
+        ["--A=int8:column", "--B=row", "--C=fp32"],
+        ["--A=bf16", "--B=int8"],
+        ["--B=int4", "--k=300"],
         ["--m=1", "--n=1", "--k=1", "--B=row"],
     ],
 )
@@ -190,6 +197,12 @@ def test_a_winner_reaches_dispatch_for_its_threads_and_shows_in_info(run, result
     assert chosen(PRODUCT) == fastest
     facts = json.loads(run("info", "--json").out)["tuning"]
     assert facts == dict(file=str(tuning_file.path()), problem=None, entries=2, applying=1, winners=1)
+
+
+def test_a_shape_that_the_filter_cannot_compute_is_named(tune):
+    out, err = tune(*ONE_PRODUCT, "--m=2,300", "--kernels=few_rows_dot", "--json")
+    assert [each["m"] for each in json.loads(out)["results"]] == [2]
+    assert "can compute 300 x 48 x 40" in err
 
 
 def test_a_dry_run_stores_nothing(tune, times, tuning_path):
@@ -261,6 +274,12 @@ def test_a_wrong_instance_is_reported_and_loses_its_place(results, tune, times, 
 def test_the_check_sees_operands_that_were_rounded_to_bf16():
     work = Workload(product(4, 5, 4096), cold=False)
     work.a.copy_(work.a.bfloat16())
+    assert "elements are wrong" in work.check(untuned(work.product))[1]
+
+
+def test_the_check_sees_one_code_that_is_off_by_one():
+    work = Workload(product(4, 5, 4096, "int8:row", "int8:column"), cold=False)
+    work.a[0, 0, 0] ^= 1
     assert "elements are wrong" in work.check(untuned(work.product))[1]
 
 

@@ -54,6 +54,7 @@ CALLS = {
     "matmul(a[0, 0], b[0])": product(1, k=3000),
     "matmul(a, b)": product(7, k=3000, items=3),
     "grouped_matmul(a[0], b, ends)": product(40, k=3000, slicing="m", items=3),
+    "linear(a[0], pack_weight(b[0].T, quantize='int8'))": product(7, k=3000, b="int8:packed"),
 }
 
 

@@ -55,6 +55,10 @@ def add_tuning_flags(parser: argparse.ArgumentParser) -> None:
     add("--output", metavar="FILE.csv", help="also write every instance's time to this file")
 
 
+def _warn(message: str) -> None:
+    print(f"tegula gemm: warning: {message}", file=sys.stderr)
+
+
 def _refuse_beside(source: str, arguments: argparse.Namespace, *flags: str) -> None:
     for flag in flags:
         if getattr(arguments, flag) not in (None, ""):
@@ -90,18 +94,21 @@ def _products(
 
 def _worth_running(products: list[Product], chosen: Sequence[Instance]) -> list[Product]:
     """Fails now, and not after a minute of measuring."""
-    reasons: dict[str, None] = {}
     runnable = []
+    complaints: dict[tuple[int, int, int], str] = {}
     for product in dict.fromkeys(products):
         native = NativeProduct.of(product)
         refusals = [instance.refusal(native) for instance in contenders(chosen, product)]
         if None in refusals:
             runnable.append(product)
         else:
-            reasons |= dict.fromkeys(map(str, refusals))
+            why = "; ".join(dict.fromkeys(map(str, refusals))) or "they are for other types or layouts"
+            complaints.setdefault(product[:3], f"no instance that --kernels matches can compute {product}: {why}")
     if not runnable:
-        why = f"each refuses: {'; '.join(reasons)}" if reasons else "they are for other types or layouts"
-        raise CommandError(f"no instance that --kernels matches can compute {products[0]}; {why}")
+        raise CommandError(next(iter(complaints.values())))
+    # A shape that runs in some types or layouts needs no remark on the others.
+    for shape in sorted(complaints.keys() - {product[:3] for product in runnable}):
+        _warn(complaints[shape])
     largest, available = max(runnable, key=memory_needed), machine.available_bytes()
     if (needed := memory_needed(largest)) > available:
         raise CommandError(f"{largest} needs about {needed / 1e9:.1f} GB of memory, and {available / 1e9:.1f} are free")
@@ -152,11 +159,11 @@ class _Store:
             yield
         except UnreadableError as error:
             self.is_readable = self.is_writable = False
-            print(f"tegula gemm: warning: {error}. It is left as it is, so nothing is stored.", file=sys.stderr)
+            _warn(f"{error}. It is left as it is, so nothing is stored.")
         except OSError as error:
             self.is_writable = False
             self.failure = f"cannot store the winners in {tuning_file.path()}: {error.strerror or error}"
-            print(f"tegula gemm: warning: {self.failure}", file=sys.stderr)
+            _warn(self.failure)
 
 
 @contextlib.contextmanager

@@ -7,7 +7,7 @@ from ctypes import POINTER, c_bool, c_char_p, c_double, c_int, c_int64, c_void_p
 from typing import NamedTuple
 
 from tegula import _native
-from tegula.gemm.product import Operand, Product
+from tegula.gemm.product import INT4_GROUP_SIZE, Operand, Product
 
 
 class _Operand(ctypes.Structure):
@@ -30,15 +30,16 @@ class NativeProduct(ctypes.Structure):
     _fields_ = (
         *((name, _Operand) for name in "abc"),
         ("slicing", c_char_p),
-        *((name, c_int64) for name in ("m", "n", "k", "count")),
-        *((name, c_void_p) for name in ("ends", "a_data", "c_data")),
+        *((name, c_int64) for name in ("m", "n", "k", "count", "group_size")),
+        *((name, c_void_p) for name in ("ends", "a_data", "c_data", "row_scales", "column_scales")),
         ("b_stride", c_int64),
     )
 
     @classmethod
     def of(cls, product: Product) -> "NativeProduct":
         operands = (_Operand(str(dtype).encode(), str(layout).encode()) for dtype, layout in product.operands)
-        return cls(*operands, product.slicing.encode(), product.m, product.n, product.k, product.items)
+        group_size = INT4_GROUP_SIZE if product.b.dtype == "int4" else 0
+        return cls(*operands, product.slicing.encode(), product.m, product.n, product.k, product.items, group_size)
 
 
 class _Winner(ctypes.Structure):

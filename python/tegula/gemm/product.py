@@ -5,6 +5,7 @@ from typing import NamedTuple
 FLOAT_TYPES = ("fp32", "bf16", "fp16")
 TYPES = (*FLOAT_TYPES, "int8", "int4")
 LAYOUTS = ("row", "column", "packed")
+INT4_GROUP_SIZE = 128
 MOST_SIZE = (1 << 31) - 1
 
 

@@ -63,7 +63,8 @@ def slices(instance: Instance, slicing: str) -> bool:
 def _completions(a: Operand, b: Operand, c: Operand, slicing: str) -> Iterator[tuple[Operand, Operand, Operand]]:
     """Fills in what is open as Tegula's operators would most often have it."""
     float_type = next((each.dtype for each in (a, b, c) if each.dtype in FLOAT_TYPES), None)
-    types = ("int8", "int8", "bf16") if a.dtype == "int8" else (float_type or "fp32",) * 3
+    is_integer = a.dtype == "int8" or (a.dtype is None and b.dtype == "int8" and b.layout in ("row", "column"))
+    types = ("int8", "int8", "bf16") if is_integer else (float_type or "fp32",) * 3
     a = overlay(a, Operand(types[0], "column" if slicing == "k" else "row"))
     b, c = overlay(b, Operand(types[1])), overlay(c, Operand(types[2], "row"))
     if b.layout is not None:
@@ -87,6 +88,8 @@ def _obstacle(product: Product) -> str | None:
         return "A must have a float type, or else be int8 like a B that is not packed"
     if a.dtype in FLOAT_TYPES and b.dtype not in FLOAT_TYPES and b.layout != "packed":
         return "a quantised B must be packed, unless A is int8 too"
+    if b.dtype not in FLOAT_TYPES and (product.slicing != "none" or product.items > 1):
+        return "a quantised product has no groups and no batch"
     if b.layout == "packed" and product.slicing == "k":
         return "a packed B cannot be cut along K"
     if product.slicing == "none" and b.layout == "packed" and product.items > 1:

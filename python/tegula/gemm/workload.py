@@ -10,7 +10,7 @@ from torch import Tensor
 from tegula._packed_weight import _to_panels, pack_weight
 from tegula.gemm import machine
 from tegula.gemm.manifest import Instance, NativeProduct
-from tegula.gemm.product import Operand, Product
+from tegula.gemm.product import INT4_GROUP_SIZE, Operand, Product
 from tegula.testing.accuracy import fp32_error
 
 TORCH_TYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -20,6 +20,7 @@ _CACHES_TO_FILL = 3
 _MOST_RING_BYTES = 1 << 30
 _MOST_COPIES = 1 << 16
 _PAGE = 4096
+_TYPICAL_CODE = 128 / math.sqrt(3)
 # The float64 reference takes this many elements of b and c at a time.
 _REFERENCE_ELEMENTS = 1 << 22
 
@@ -41,7 +42,7 @@ def _ring_bytes() -> int:
 def memory_needed(product: Product) -> int:
     """Roughly, in bytes. b is there as drawn and as stored, and c with its two bounds and a comparison."""
     a, b, c = map(math.prod, _shapes(product))
-    return 12 * a + 8 * b + 16 * c + _ring_bytes()
+    return 12 * a + (8 if product.b.dtype in TORCH_TYPES else 20) * b + 16 * c + _ring_bytes()
 
 
 def _empty(shape: tuple[int, int, int], operand: Operand) -> Tensor:
@@ -49,9 +50,9 @@ def _empty(shape: tuple[int, int, int], operand: Operand) -> Tensor:
     # A weight is drawn as floats, and then quantised.
     is_quantised = operand.layout == "packed" and operand.dtype not in TORCH_TYPES
     dtype = torch.float32 if is_quantised else {**TORCH_TYPES, "int8": torch.int8}[str(operand.dtype)]
-    if operand.layout == "column":
-        return torch.empty(count, cols, rows, dtype=dtype).mT
-    return torch.empty(shape, dtype=dtype)
+    if operand.layout == "row":
+        return torch.empty(shape, dtype=dtype)
+    return torch.empty(count, cols, rows, dtype=dtype).mT
 
 
 def _in_memory_order(matrices: Tensor) -> Tensor:
@@ -66,6 +67,8 @@ class Workload:
         self.a, self.b = self._draw(a_shape, product.a), self._draw(b_shape, product.b)
         self.c = _empty(c_shape, product.c)
         self.ends = self._draw_ends()
+        self.scales = [self._draw_scales(size) for size in (product.m, product.n) if product.a.dtype == "int8"]
+        """Of the rows and of the columns."""
         stored = self._pack_b() if product.b.layout == "packed" else self.b
         self._lowest, self._highest = self._bounds()
 
@@ -75,6 +78,8 @@ class Workload:
         self.native.a_data, self.native.c_data = self.a.data_ptr(), self.c.data_ptr()
         self.native.b_stride = stored[0].numel()
         self.native.ends = None if self.ends is None else self.ends.data_ptr()
+        if self.scales:
+            self.native.row_scales, self.native.column_scales = (each.data_ptr() for each in self.scales)
 
     def time(self, instance: Instance, calls: int) -> float:
         """Seconds for each call. Each gets the copy of b that has gone longest unused."""
@@ -103,11 +108,15 @@ class Workload:
             _in_memory_order(matrices).random_(-128, 128, generator=self._random)
         return matrices
 
+    def _draw_scales(self, count: int) -> Tensor:
+        """They bring the codes to about the size of unit normals."""
+        return torch.empty(count, dtype=torch.float32).uniform_(0.5, 1.5, generator=self._random) / _TYPICAL_CODE
+
     def _pack_b(self) -> Tensor:
         """Returns the panels. b becomes what they stand for."""
         if self.product.b.dtype in TORCH_TYPES:
             return _to_panels(self.b.mT)
-        packed = pack_weight(self.b.mT, quantize=self.product.b.dtype)
+        packed = pack_weight(self.b.mT, quantize=self.product.b.dtype, group_size=INT4_GROUP_SIZE)
         self.b = packed.unpack().mT
         return packed._data
 
@@ -139,8 +148,11 @@ class Workload:
             for start in range(0, self.product.n, width):
                 cols = slice(start, start + width)
                 exact = a @ b[..., cols].double()
+                if self.scales:
+                    exact = exact * self.scales[0][:, None] * self.scales[1][cols]
                 # A few elements say little about the size of a typical sum, which for unit normals is known.
-                error = fp32_error(exact, depth, cancelled=math.sqrt(depth))
+                # Integers are summed exactly.
+                error = fp32_error(exact, 0 if self.scales else depth, cancelled=math.sqrt(depth))
                 lowest[(*place, cols)], highest[(*place, cols)] = exact - error, exact + error
         return lowest, highest
 
