@@ -5,7 +5,6 @@ The step is forward, backward and AdamW, with gradient checkpointing. The two fo
 
 import argparse
 import ctypes
-import re
 import statistics
 import sys
 import time
@@ -17,6 +16,7 @@ import torch
 from transformers.utils import logging
 
 import tegula
+from tegula.bench.memory import resident_mib
 from tegula.bench.timing import speedup
 from tegula.cli._machine import describe_machine
 from tegula.transformers.delta_layer import GPU_PACKAGES
@@ -42,15 +42,11 @@ def build(dtype: torch.dtype, rank: int) -> torch.nn.Module:
     return model.train()
 
 
-def resident_mib(field: str) -> float:
-    return int(re.findall(rf"{field}:\s+(\d+) kB", Path("/proc/self/status").read_text())[0]) / 1024
-
-
 def peak_growth_mib(step: Callable[[], None]) -> float:
     """How far one step lifts the process's resident memory, once the allocator has returned what is free."""
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    before = resident_mib("VmRSS")
+    before = resident_mib()
     step()
     return resident_mib("VmHWM") - before
 

@@ -62,6 +62,12 @@ def test_a_checkpoint_prints_its_own_text(checkpoint, template, capsys):
     assert f"prompt of {ids.shape[1]}" in printed
 
 
+def test_quantisation_is_shown_and_not_judged(capsys):
+    report = demo_json(capsys, "--quantize=int4", "--dtype=float32")
+    assert report["quantize"] == "int4"
+    assert 1e-3 < report["results"][0]["logits_error"] < 1
+
+
 def test_disagreement_is_a_failure(capsys, monkeypatch):
     monkeypatch.setattr(tegula, "linear", lambda x, weight, bias: 1.01 * torch.nn.functional.linear(x, weight, bias))
     assert main(["demo", "--tokens=2", "--dtype=float32"]) == 1

@@ -104,3 +104,30 @@ def test_a_mismatched_shape_is_refused_before_the_states_change(position):
     with pytest.raises(ValueError, match=r"tegula\.gated_delta_step: \w+ must be"):
         gated_delta_step(*arguments)
     assert all(map(torch.equal, arguments[-3:-1], before))
+
+
+def mlp_arguments():
+    """The gate is float, and the others are quantised, each in its own way."""
+    x, gate = step_arguments()[:2]
+    packed = [
+        tegula.pack_weight(gate.flip(0), quantize="int8"),
+        tegula.pack_weight(gate.T, quantize="int4", group_size=16),
+    ]
+    return [x, gate, packed[0]._data, packed[1]._data, [56, 8, 8, 8, 56, 16]], packed
+
+
+def test_float_and_quantised_weights_may_be_mixed():
+    arguments, (up, down) = mlp_arguments()
+    want = gated_mlp_step(*arguments[:2], up.unpack(), down.unpack())
+    assert_near(gated_mlp_step(*arguments), want)
+    with plain_pytorch():
+        assert_near(gated_mlp_step(*arguments), want)
+    assert set(torch.library.opcheck(torch.ops.tegula.gated_mlp_step.default, tuple(arguments)).values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize(
+    "packing", [[], [56, 8, 8], [56, 7, 7, 8, 56, 16], [56, 8, 8, 99, 56, 16], [56, 8, 8, 8, 56, 8]]
+)
+def test_a_packing_that_is_not_the_panels_is_refused(packing):
+    with pytest.raises(ValueError, match=r"tegula\.gated_mlp_step: (up|down) must be"):
+        gated_mlp_step(*mlp_arguments()[0][:4], packing)

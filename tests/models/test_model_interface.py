@@ -100,7 +100,7 @@ def test_skip_knows_every_name_of_a_shared_module():
 @pytest.mark.parametrize(
     ("argument", "value", "error"),
     [
-        ("quantize", "int8", ValueError),
+        ("quantize", "int3", ValueError),
         ("quantize", False, ValueError),
         ("skip", ["mlp"], ValueError),
         ("skip", [nn.Linear], TypeError),

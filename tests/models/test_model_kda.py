@@ -7,7 +7,16 @@ import pickle
 import pytest
 import torch
 import transformers
-from tiny_models import DENSE, assert_near, from_release, operators_called, prompt, relative_error, unsettle
+from tiny_models import (
+    DENSE,
+    assert_near,
+    from_release,
+    operators_called,
+    prompt,
+    quantise_beside,
+    relative_error,
+    unsettle,
+)
 
 import tegula
 
@@ -159,3 +168,12 @@ def test_a_layer_that_computes_something_else_is_left_alone_and_reported():
         patch.setattr(gate_class, "forward", lambda self, x, own=gate_class.forward: own(self, x) / 50)
         report = tegula.acceleration_report(tegula.accelerate(plain))
     assert "computes something else" in report.left["layers.0.self_attn"]
+
+
+@every_variant
+@torch.no_grad()
+def test_quantised_weights(variant):
+    plain, _ = pair(variant)
+    fast = quantise_beside(plain, "int4")
+    assert "KDA" in str(tegula.acceleration_report(fast).replaced.values())
+    assert_near(in_pieces([fast], [17, 18, 21]), in_pieces([plain], [17, 18, 21]))

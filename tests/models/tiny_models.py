@@ -75,6 +75,16 @@ def pair(family="qwen3_5", dtype=torch.float32, **options):
     return plain, tegula.accelerate(copy.deepcopy(plain))
 
 
+def quantise_beside(plain, scheme="int8", **options):
+    """Returns a quantised copy, and gives the plain model the values that the copy's weights stand for."""
+    fast = tegula.accelerate(copy.deepcopy(plain), quantize=scheme, **options)
+    for name in tegula.acceleration_report(fast).quantized:
+        weight = fast.get_parameter(name)
+        values = weight.packed.unpack()
+        plain.get_parameter(name).data = values.T if weight.transposed else values
+    return fast
+
+
 def prompt(batch=2, tokens=21):
     return torch.randint(1, VOCABULARY, (batch, tokens), generator=torch.Generator().manual_seed(1))
 

@@ -3,10 +3,12 @@
 // as those of the separate operators.
 
 #include <cmath>
+#include <span>
 
 #include "activation/swiglu/kernel.h"
 #include "convolution/causal_conv1d/kernel.h"
 #include "core/scratch.h"
+#include "gemm/quantised.h"
 #include "linear_attention/delta_rule/kernel.h"
 #include "matmul/linear/kernel.h"
 #include "norm/rms_norm/kernel.h"
@@ -19,35 +21,78 @@ TensorView temporary(Scratch& scratch, DType dtype, Index rows, Index cols) {
   return TensorView::contiguous(scratch.take<std::byte>(rows * cols * size_of(dtype)), dtype, {rows, cols});
 }
 
-TensorView project(Scratch& scratch, const TensorView& x, const Tensor& weight) {
-  const TensorView out = temporary(scratch, x.dtype, x.sizes[0], weight.size(0));
-  Call::launch(linear, {x, Call::view(weight), {}, out});
+struct Weight {
+  TensorView view;
+  Index out_features;
+  Index group_size;
+
+  void multiply(const TensorView& x, const TensorView& out) const {
+    Call::launch(linear, {.x = x, .weight = view, .bias = {}, .out = out, .group_size = group_size});
+  }
+};
+
+TensorView project(Scratch& scratch, const TensorView& x, const Weight& weight) {
+  const TensorView out = temporary(scratch, x.dtype, x.sizes[0], weight.out_features);
+  weight.multiply(x, out);
   return out;
 }
 
-// Returns N.
-Index expect_weight(Call& call, const char* name, const Tensor& weight, Index in_features) {
-  call.expect_floats(name, weight);
-  call.expect_layout(name, weight, "[N, K]");
-  call.expect_shape(name, weight, {weight.size(0), in_features});
-  return weight.size(0);
-}
+// Checks weights in the schema's order. A quantised one comes as its panels, and takes the next three numbers of the
+// packing: N, K and its group size.
+class Weights {
+ public:
+  Weights(Call& call, std::span<const Index> packing) : call_(call), packing_(packing) {}
 
-Tensor gated_mlp_step(const Tensor& x, const Tensor& gate, const Tensor& up, const Tensor& down) {
+  Weight next(const char* name, const Tensor& tensor, Index in_features, std::optional<Index> out_features = {}) {
+    call_.expect_dense(name, tensor);
+    call_.expect_layout(name, tensor, "[N, K]");
+    Shape shape = shape_of(tensor);
+    Index group_size = 0;
+    if (const DType dtype = Call::dtype_of(tensor);
+        (dtype == DType::i8 || dtype == DType::i4) && packing_.size() >= 3) {
+      shape = {packing_[0], packing_[1]};
+      group_size = packing_[2];
+      packing_ = packing_.subspan(3);
+      expect_panels(name, tensor, shape, group_size);
+    } else {
+      call_.expect_floats(name, tensor);
+    }
+    if (const Shape wanted{out_features.value_or(shape[0]), in_features}; shape != wanted) {
+      call_.refuse(name, "of shape " + to_text(wanted), to_text(shape));
+    }
+    return {Call::view(tensor), shape[0], group_size};
+  }
+
+ private:
+  void expect_panels(const char* name, const Tensor& panels, const Shape& shape, Index group_size) const {
+    if (shape[0] < 0 || shape[1] < 0 || !panels.is_contiguous() ||
+        panels.size(0) != gemm::CodeLayout::count_panels(shape[0]) ||
+        panels.size(1) != gemm::CodeLayout(Call::dtype_of(panels), shape[1], group_size).panel_bytes) {
+      call_.refuse(name, "the panels of a weight " + to_text(shape), to_text(shape_of(panels)));
+    }
+  }
+
+  Call& call_;
+  std::span<const Index> packing_;
+};
+
+Tensor gated_mlp_step(const Tensor& x, const Tensor& gate, const Tensor& up, const Tensor& down, const Shape& packing) {
   Call call("gated_mlp_step");
   call.expect_floats("x", x);
   call.expect_layout("x", x, "[..., K]");
   Shape shape = shape_of(x);
-  const Index width = expect_weight(call, "gate", gate, shape.back());
-  call.expect_floats("up", up, {width, shape.back()});
-  shape.back() = expect_weight(call, "down", down, width);
+  Weights weights(call, packing);
+  const Weight to_gate = weights.next("gate", gate, shape.back());
+  const Weight to_up = weights.next("up", up, shape.back(), to_gate.out_features);
+  const Weight to_down = weights.next("down", down, to_gate.out_features);
+  shape.back() = to_down.out_features;
   Tensor out = Call::empty(shape, Call::dtype_of(x));
 
   Scratch scratch;
   const TensorView rows = call.rows(x, 1);
-  const TensorView hidden = temporary(scratch, rows.dtype, rows.sizes[0], width);
-  Call::launch(swiglu, {project(scratch, rows, gate), project(scratch, rows, up), hidden});
-  Call::launch(linear, {hidden, Call::view(down), {}, call.rows(out, 1)});
+  const TensorView hidden = temporary(scratch, rows.dtype, rows.sizes[0], to_gate.out_features);
+  Call::launch(swiglu, {project(scratch, rows, to_gate), project(scratch, rows, to_up), hidden});
+  to_down.multiply(hidden, call.rows(out, 1));
   return out;
 }
 
@@ -60,7 +105,8 @@ TensorView as_heads(const TensorView& rows, Index first, Index heads, Index widt
 Tensor gated_delta_step(const Tensor& x, const Tensor& qkv_weight, const Tensor& gate_weight, const Tensor& beta_weight,
                         const Tensor& decay_weight, const Tensor& out_weight, const Tensor& conv_weight,
                         const OptionalTensor& conv_bias, const Tensor& a_log, const Tensor& dt_bias,
-                        const Tensor& norm_weight, const Tensor& conv_state, const Tensor& state, double eps) {
+                        const Tensor& norm_weight, const Tensor& conv_state, const Tensor& state, double eps,
+                        const Shape& packing) {
   Call call("gated_delta_step");
   call.expect_floats("state", state);
   call.expect_layout("state", state, "[B, HV, K, V]");
@@ -73,15 +119,18 @@ Tensor gated_delta_step(const Tensor& x, const Tensor& qkv_weight, const Tensor&
   call.expect_layout("x", x, "[B, 1, D]");
   call.expect_shape("x", x, {batch, 1, x.size(2)});
 
-  const Index channels = expect_weight(call, "qkv_weight", qkv_weight, x.size(2));
+  const Index width = x.size(2);
+  Weights weights(call, packing);
+  const Weight to_qkv = weights.next("qkv_weight", qkv_weight, width);
+  const Index channels = to_qkv.out_features;
   const Index key_heads = key_dim == 0 ? 0 : (channels - heads * value_dim) / (2 * key_dim);
   if (key_heads <= 0 || heads % key_heads != 0 || channels != 2 * key_heads * key_dim + heads * value_dim) {
-    call.refuse("qkv_weight", "[2 H K + HV V, D] with H dividing HV", to_text(shape_of(qkv_weight)));
+    call.refuse("qkv_weight", "[2 H K + HV V, D] with H dividing HV", to_text({channels, width}));
   }
-  call.expect_floats("gate_weight", gate_weight, {heads * value_dim, x.size(2)});
-  call.expect_floats("beta_weight", beta_weight, {heads, x.size(2)});
-  call.expect_floats("decay_weight", decay_weight, {heads, x.size(2)});
-  call.expect_floats("out_weight", out_weight, {x.size(2), heads * value_dim});
+  const Weight to_gate = weights.next("gate_weight", gate_weight, width, heads * value_dim);
+  const Weight to_beta = weights.next("beta_weight", beta_weight, width, heads);
+  const Weight to_decay = weights.next("decay_weight", decay_weight, width, heads);
+  const Weight to_out = weights.next("out_weight", out_weight, heads * value_dim, width);
   call.expect_floats("norm_weight", norm_weight, {value_dim});
   call.expect_floats("conv_weight", conv_weight);
   call.expect_layout("conv_weight", conv_weight, "[C, 1, W]");
@@ -101,7 +150,7 @@ Tensor gated_delta_step(const Tensor& x, const Tensor& qkv_weight, const Tensor&
   const TensorView rows = Call::view(x).select(1, 0);
   const TensorView mixed = temporary(scratch, dtype, batch, channels);
   const TensorView history = Call::writable_view(conv_state);
-  Call::launch(causal_conv1d, {.x = project(scratch, rows, qkv_weight).unsqueezed(2),
+  Call::launch(causal_conv1d, {.x = project(scratch, rows, to_qkv).unsqueezed(2),
                                .weight = Call::view(conv_weight).select(1, 0),
                                .bias = Call::view(conv_bias),
                                .seq_idx = {},
@@ -115,8 +164,8 @@ Tensor gated_delta_step(const Tensor& x, const Tensor& qkv_weight, const Tensor&
   rule.q = as_heads(mixed, 0, key_heads, key_dim);
   rule.k = as_heads(mixed, key_heads * key_dim, key_heads, key_dim);
   rule.v = as_heads(mixed, 2 * key_heads * key_dim, heads, value_dim);
-  rule.g = project(scratch, rows, decay_weight).unsqueezed(1);
-  rule.beta = project(scratch, rows, beta_weight).unsqueezed(1);
+  rule.g = project(scratch, rows, to_decay).unsqueezed(1);
+  rule.beta = project(scratch, rows, to_beta).unsqueezed(1);
   rule.a_log = Call::view(a_log);
   rule.dt_bias = Call::view(dt_bias);
   rule.initial_state = rule.final_state = Call::writable_view(state);
@@ -127,18 +176,18 @@ Tensor gated_delta_step(const Tensor& x, const Tensor& qkv_weight, const Tensor&
   Call::launch(delta_rule, rule);
 
   const TensorView normed = temporary(scratch, dtype, batch, heads * value_dim);
-  const TensorView gate = project(scratch, rows, gate_weight);
+  const TensorView gate = project(scratch, rows, to_gate);
   Call::launch(rms_norm, {rule.out, as_heads(gate, 0, heads, value_dim), Call::view(norm_weight),
                           as_heads(normed, 0, heads, value_dim), static_cast<float>(eps)});
-  Call::launch(linear, {normed, Call::view(out_weight), {}, Call::view(out).select(1, 0)});
+  to_out.multiply(normed, Call::view(out).select(1, 0));
   return out;
 }
 
-TEGULA_OPERATOR(gated_mlp_step, "(Tensor x, Tensor gate, Tensor up, Tensor down) -> Tensor");
+TEGULA_OPERATOR(gated_mlp_step, "(Tensor x, Tensor gate, Tensor up, Tensor down, int[] packing=[]) -> Tensor");
 TEGULA_OPERATOR(gated_delta_step,
                 "(Tensor x, Tensor qkv_weight, Tensor gate_weight, Tensor beta_weight, Tensor decay_weight, "
                 "Tensor out_weight, Tensor conv_weight, Tensor? conv_bias, Tensor A_log, Tensor dt_bias, "
-                "Tensor norm_weight, Tensor(a!) conv_state, Tensor(b!) state, float eps) -> Tensor");
+                "Tensor norm_weight, Tensor(a!) conv_state, Tensor(b!) state, float eps, int[] packing=[]) -> Tensor");
 
 }  // namespace
 }  // namespace tegula::bridge

@@ -2,8 +2,10 @@
 
 import argparse
 import functools
+import gc
 import importlib.util
 import itertools
+import math
 import statistics
 import sys
 import time
@@ -21,6 +23,7 @@ from tegula.cli._shared import add_json_flag, new_table, print_json, print_repor
 from tegula.cli.errors import CommandError
 from tegula.transformers import seeded
 from tegula.transformers.delta_layer import GPU_PACKAGES
+from tegula.transformers.quantisation import SCHEMES
 
 # Bounds on the logits' relative error. In bf16 most of it is the plain model's, which rounds after every small step.
 _TOLERANCES = {"float32": 1e-4, "bfloat16": 5e-2}
@@ -77,6 +80,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--prompt", metavar="TEXT", help="what to say to the checkpoint")
     parser.add_argument("--tokens", type=int, default=32, metavar="N", help="tokens to generate (default: 32)")
     parser.add_argument("--dtype", choices=list(_TOLERANCES), help="run in one type only (default: both)")
+    parser.add_argument("--quantize", choices=SCHEMES, help="also quantise the linear layers' weights")
     add_json_flag(parser)
 
 
@@ -96,13 +100,17 @@ def run(arguments: argparse.Namespace) -> int:
             progress.update(task, advance=1, description=step, refresh=True)
 
         subject = _choose_subject(arguments)
-        comparisons = [_compare(subject, dtype, arguments.tokens, begin) for dtype in dtypes]
+        comparisons = []
+        for dtype in dtypes:
+            comparisons.append(_compare(subject, dtype, arguments.quantize, arguments.tokens, begin))
+            gc.collect()  # An accelerated model refers to itself, and the next type needs its memory.
 
     if arguments.json:
         facts = {"model": subject.title, "prompt_tokens": subject.prompt.shape[1], "note": subject.note}
-        print_json({"machine": describe_machine(), **facts, "results": [asdict(each) for each in comparisons]})
+        results = [asdict(each) for each in comparisons]
+        print_json({"machine": describe_machine(), **facts, "quantize": arguments.quantize, "results": results})
     else:
-        _print_comparisons(subject, comparisons)
+        _print_comparisons(subject, comparisons, arguments.quantize)
     if failed := [each.dtype for each in comparisons if not each.agrees]:
         raise CommandError(f"the accelerated model's logits are too far from the plain one's in {' and '.join(failed)}")
     return 0
@@ -158,7 +166,9 @@ def _checkpoint(name: str, text: str | None, new_tokens: int) -> Subject:
     return Subject(name, lambda dtype: load(AutoModelForCausalLM, dtype=dtype), torch.tensor([ids]), tokenizer)
 
 
-def _compare(subject: Subject, dtype: str, new_tokens: int, begin: Callable[[str], None]) -> Comparison:
+def _compare(
+    subject: Subject, dtype: str, quantize: str | None, new_tokens: int, begin: Callable[[str], None]
+) -> Comparison:
     begin(f"{dtype}: loading")
     model = subject.load(getattr(torch, dtype))
     begin(f"{dtype}: plain")
@@ -166,19 +176,20 @@ def _compare(subject: Subject, dtype: str, new_tokens: int, begin: Callable[[str
         plain, plain_logits = _answer(subject, model, new_tokens)
     begin(f"{dtype}: accelerated")
     try:
-        tegula.accelerate(model)
-    except RuntimeError as error:
+        tegula.accelerate(model, quantize=quantize)
+    except (RuntimeError, ValueError) as error:
         raise CommandError(str(error)) from error
     accelerated, logits = _answer(subject, model, new_tokens)
     replaced = len(tegula.acceleration_report(model).replaced)
-    tegula.restore(model)  # so that the weights are freed before the next type loads
 
     pairs = zip(plain.tokens, accelerated.tokens, strict=False)
     equal = sum(itertools.takewhile(bool, (ours == theirs for ours, theirs in pairs)))
     # Past the first token that differs, the two models are reading different texts.
     got, want = logits[: equal + 1].double(), plain_logits[: equal + 1].double()
     relative_error = float((got - want).norm() / want.norm())
-    return Comparison(dtype, plain, accelerated, replaced, equal, relative_error, relative_error <= _TOLERANCES[dtype])
+    # What quantisation costs depends on the model, so it is shown and not judged.
+    agrees = math.isfinite(relative_error) if quantize else relative_error <= _TOLERANCES[dtype]
+    return Comparison(dtype, plain, accelerated, replaced, equal, relative_error, agrees)
 
 
 @torch.inference_mode()
@@ -221,7 +232,7 @@ def _generate_from_stack(model: Any, prompt: Tensor, new_tokens: int, clock: Clo
     return [int(row.argmax()) for row in logits], torch.cat(logits)
 
 
-def _print_comparisons(subject: Subject, comparisons: list[Comparison]) -> None:
+def _print_comparisons(subject: Subject, comparisons: list[Comparison], quantize: str | None) -> None:
     machine = describe_machine()
     table = new_table(["Type", "Tokens a second"], ["PyTorch", "Tegula", "Speed-up"])
     lines = []
@@ -245,5 +256,7 @@ def _print_comparisons(subject: Subject, comparisons: list[Comparison]) -> None:
     if subject.note:
         lines += ["", subject.note]
     title = f"{subject.title}: {comparisons[0].modules_replaced} modules accelerated"
+    if quantize:
+        title += f", with {quantize} weights"
     setting = f"{machine['cpu']}, {machine['threads']} threads, {machine['instruction_set']}"
     print_report(title, setting, "", table, "", *lines)

@@ -1,5 +1,6 @@
 """Parts of a layer as one call each, for the few rows of decoding, where calls cost as much as small products."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -8,11 +9,12 @@ from torch import Tensor, nn
 from tegula._activation import swiglu
 from tegula._convolution import causal_conv1d_update
 from tegula._delta_rule import fused_recurrent_gated_delta_rule
-from tegula._linear import MEMORY_BOUND_ROWS, linear
+from tegula._linear import MEMORY_BOUND_ROWS, _linear_packed, linear
 from tegula._norm import rms_norm_gated
 from tegula._operator import native, needs_gradients
 from tegula.transformers.linear import Linear
-from tegula.transformers.replacement import STATE, Replacement, has_fit_weights, has_hooks, is_dispatch
+from tegula.transformers.quantised_parameter import QuantisedParameter
+from tegula.transformers.replacement import STATE, Replacement, has_hooks, is_dispatch
 
 
 def is_bare(module: Any, kind: type[Replacement]) -> bool:
@@ -23,29 +25,50 @@ def is_bare(module: Any, kind: type[Replacement]) -> bool:
         and replacement.own_forward is type(module).forward
         and is_dispatch(module.__dict__.get("forward"))
         and not has_hooks(module)
-        and has_fit_weights(module)
+        and replacement.obstacle(module) is None
         and module._parameters.get("bias") is None
     )
 
 
-def bare_weights(x: Tensor, module: nn.Module, names: tuple[str, ...]) -> list[Tensor] | None:
-    """The weights of these children, if x has few rows, they are bare linear layers, and no gradient is needed."""
+def bare_weights(x: Tensor, module: nn.Module, names: tuple[str, ...]) -> tuple[list[Tensor], list[int]] | None:
+    """The weights of these children, if x has few rows, they are bare linear layers, and no gradient is needed.
+
+    A quantised weight is given as its panels. The second list, the packing, has N, K and the group size of each such.
+    """
     if x.dim() == 0 or x.numel() > MEMORY_BOUND_ROWS * x.shape[-1] or torch._C._is_any_autocast_enabled():
         return None
     if torch.is_grad_enabled() and needs_gradients(x, *module.parameters()):
         return None
-    weights = []
+    weights: list[Tensor] = []
+    packing: list[int] = []
     for name in names:
         child: Any = module._modules.get(name)
         if child is None or not is_bare(child, Linear):
             return None
-        weights.append(child._parameters["weight"])
-    return weights
+        weight = child._parameters["weight"]
+        if type(weight) is QuantisedParameter:
+            packing += (*weight.packed._shape, weight.packed._group_size)
+            weight = weight.packed._data
+        weights.append(weight)
+    return weights, packing
+
+
+def projections(packing: Sequence[int], *weights: Tensor) -> list[Callable[[Tensor], Tensor]]:
+    numbers = iter(packing)
+
+    def by(weight: Tensor) -> Callable[[Tensor], Tensor]:
+        if weight.is_floating_point():
+            return lambda x: linear(x, weight)
+        n, k, group_size = next(numbers), next(numbers), next(numbers)
+        return lambda x: _linear_packed(x, weight, n, k, group_size, None, None)
+
+    return [by(weight) for weight in weights]
 
 
 @native("gated_mlp_step", composite=True)
-def gated_mlp_step(x: Tensor, gate: Tensor, up: Tensor, down: Tensor) -> Tensor:
-    return linear(swiglu(linear(x, gate), linear(x, up)), down)
+def gated_mlp_step(x: Tensor, gate: Tensor, up: Tensor, down: Tensor, packing: Sequence[int] = ()) -> Tensor:
+    to_gate, to_up, to_down = projections(packing, gate, up, down)
+    return to_down(swiglu(to_gate(x), to_up(x)))
 
 
 @native("gated_delta_step", fake=lambda x, *_: x.new_empty(x.shape), composite=True)
@@ -64,18 +87,22 @@ def gated_delta_step(
     conv_state: Tensor,
     state: Tensor,
     eps: float,
+    packing: Sequence[int] = (),
 ) -> Tensor:
     """One token [B, 1, D] of Qwen3.5's layer, with both states in place."""
     batch, heads, key_dim, value_dim = state.shape
-    mixed = causal_conv1d_update(linear(x, qkv_weight)[:, 0], conv_state, conv_weight[:, 0], conv_bias, "silu")
+    to_qkv, to_gate, to_beta, to_decay, to_out = projections(
+        packing, qkv_weight, gate_weight, beta_weight, decay_weight, out_weight
+    )
+    mixed = causal_conv1d_update(to_qkv(x)[:, 0], conv_state, conv_weight[:, 0], conv_bias, "silu")
     keys, v = mixed.tensor_split([mixed.shape[1] - heads * value_dim], 1)
     q, k = keys.reshape(batch, 2, 1, -1, key_dim).unbind(1)
     out, last = fused_recurrent_gated_delta_rule(
         q,
         k,
         v.reshape(batch, 1, heads, value_dim),
-        g=linear(x, decay_weight),
-        beta=linear(x, beta_weight),
+        g=to_decay(x),
+        beta=to_beta(x),
         initial_state=state.clone(),
         output_final_state=True,
         use_qk_l2norm_in_kernel=True,
@@ -86,5 +113,5 @@ def gated_delta_step(
     )
     assert last is not None
     state.copy_(last)
-    normed = rms_norm_gated(out, linear(x, gate_weight).view_as(out), norm_weight, eps=eps)
-    return linear(normed.flatten(2), out_weight)
+    normed = rms_norm_gated(out, to_gate(x).view_as(out), norm_weight, eps=eps)
+    return to_out(normed.flatten(2))

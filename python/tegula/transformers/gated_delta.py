@@ -33,12 +33,13 @@ class GatedDelta(DeltaLayer):
 
     def step(self, module: Any, x: Tensor, cache: Any, past_inputs: Tensor, state: Tensor) -> Tensor | None:
         children = module._modules
-        weights = None if needs_gradients(past_inputs, state) else bare_weights(x, module, PROJECTIONS)
-        if not weights or not is_bare(children["norm"], GatedNorm):
+        bare = None if needs_gradients(past_inputs, state) else bare_weights(x, module, PROJECTIONS)
+        if not bare or not is_bare(children["norm"], GatedNorm):
             return None
+        weights, packing = bare
         conv, norm, own = children["conv1d"]._parameters, children["norm"], module._parameters
         weights += [conv["weight"], conv.get("bias"), own["A_log"], own["dt_bias"], norm._parameters["weight"]]
-        arguments: Any = (x, *weights, past_inputs, state, getattr(norm, norm.__dict__[STATE].eps_name))
+        arguments: Any = (x, *weights, past_inputs, state, getattr(norm, norm.__dict__[STATE].eps_name), packing)
         self.caches.count_token(cache, module.layer_idx)
         out = gated_delta_step(*arguments)
         self.caches.write_state(cache, module.layer_idx, state)  # Copies nothing, but the cache may take note.

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import sys
+import warnings
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import Any, TypeVar
@@ -10,11 +11,14 @@ from typing import Any, TypeVar
 from torch import nn
 
 from tegula.transformers.gated_delta import GatedDelta
+from tegula.transformers.guards import refuse_if_quantised, unguard
 from tegula.transformers.kda import Kda
 from tegula.transformers.linear import Linear, TransposedLinear
 from tegula.transformers.lora import Lora
 from tegula.transformers.mlp import GatedMlp
 from tegula.transformers.norms import GatedNorm, ScaledNorm, SigmoidGatedNorm, TorchNorm, ZeroCentredNorm
+from tegula.transformers.quantisation import check_scheme, exchange, quantised_copies
+from tegula.transformers.quantised_parameter import quantised_parameters
 from tegula.transformers.replacement import STATE, Replacement, dispatch, has_instance_forward, is_dispatch
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -47,34 +51,45 @@ def accelerate(model: Model, *, quantize: str | None = None, skip: Iterable[str]
 
     Args:
         model: Any `torch.nn.Module`.
-        quantize: Must be None.
+        quantize: "int8" or "int4" quantises the weights of the linear layers, and frees their float values for good.
+            The model can then no longer be restored, saved or moved to another device. Embeddings, a head that is
+            tied to them, and adapters stay as they are.
         skip: Globs of module names, as `named_modules` gives them. Those modules and their children are left alone.
 
     Raises:
         RuntimeError: A gated-delta layer does not work as in the releases of transformers that Tegula knows. The
             model is unchanged.
+        ValueError: A weight cannot be quantised, or is already quantised in another way. The model is unchanged.
     """
     check_model("accelerate", model)
-    if quantize is not None:
-        raise ValueError(
-            f"tegula.accelerate: quantize must be None (weights cannot be quantised yet), got {quantize!r}"
-        )
     skipped = skipped_modules(model, skip)
-    choices = [(module, choose(name, module, skipped)) for name, module in model.named_modules()]
-    for module, choice in choices:
+    check_scheme(model, quantize, skipped)
+    choices = {module: choose(name, module, skipped) for name, module in model.named_modules()}
+    copies = quantised_copies(model, choices, quantize) if quantize else []
+    if quantize and not copies and not quantised_parameters(model):
+        warnings.warn("tegula.accelerate: the model has no weight that can be quantised", stacklevel=2)
+    for module, choice in choices.items():
         uninstall(module)
         if choice is not None:
             vars(module)[STATE] = choice
         if isinstance(choice, Replacement) and not has_instance_forward(module):
             vars(module)["forward"] = functools.partial(dispatch, module)
+    if quantize:
+        exchange(model, copies)
     return model
 
 
 def restore(model: Model) -> Model:
-    """Undoes `accelerate`, and returns the model. A model that is not accelerated is left as it is."""
+    """Undoes `accelerate`, and returns the model. A model that is not accelerated is left as it is.
+
+    Raises:
+        RuntimeError: The model has quantised weights. It is unchanged.
+    """
     check_model("restore", model)
+    refuse_if_quantised("restore the model", model)
     for module in model.modules():
         uninstall(module)
+        unguard(module)
     return model
 
 

@@ -1,16 +1,18 @@
-"""Linear layers, run on their weights as they lie."""
+"""Linear layers, run on their weights as they lie, or on quantised ones."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from torch import Tensor, nn
 from torch.nn.modules.linear import NonDynamicallyQuantizableLinear
 
 import tegula
-from tegula.transformers.replacement import UNFIT_WEIGHTS, Replacement, forward_owner, has_fit_weights
+from tegula.transformers.quantised_parameter import QuantisedParameter
+from tegula.transformers.replacement import UNFIT_WEIGHTS, Replacement, fits, forward_owner, has_fit_bias
 
 
 class Linear(Replacement):
     operators = "linear"
+    transposed: ClassVar[bool] = False  # whether the weight is [K, N]
 
     @staticmethod
     def covers(module: nn.Module) -> bool:
@@ -18,21 +20,23 @@ class Linear(Replacement):
         return forward_owner(module) is nn.Linear and not isinstance(module, NonDynamicallyQuantizableLinear)
 
     def obstacle(self, module: Any) -> str | None:
-        return None if has_fit_weights(module) else UNFIT_WEIGHTS
+        weight: Any = module._parameters.get("weight")
+        is_fit = weight.transposed == self.transposed if type(weight) is QuantisedParameter else fits(weight)
+        return None if is_fit and has_fit_bias(module) else UNFIT_WEIGHTS
 
     def run(self, module: Any, x: Tensor, /) -> Tensor:
-        parameters = module._parameters
-        return tegula.linear(x, parameters["weight"], parameters.get("bias"))
+        weight, bias = module._parameters["weight"], module._parameters.get("bias")
+        if type(weight) is QuantisedParameter:
+            return weight.multiply(x, bias)
+        return tegula.linear(x, weight.t() if self.transposed else weight, bias)
 
 
 class TransposedLinear(Linear):
     """GPT-2's `Conv1D`, a linear layer whose weight is [K, N]."""
 
+    transposed = True
+
     @staticmethod
     def covers(module: nn.Module) -> bool:
         owner = forward_owner(module)
         return (owner.__module__, owner.__name__) == ("transformers.pytorch_utils", "Conv1D")
-
-    def run(self, module: Any, x: Tensor, /) -> Tensor:
-        parameters = module._parameters
-        return tegula.linear(x, parameters["weight"].t(), parameters.get("bias"))

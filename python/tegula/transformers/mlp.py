@@ -37,8 +37,9 @@ class GatedMlp(Replacement):
         return trial.compare(lambda: (self.run(twin, x), self.own_forward(twin, x)))
 
     def run(self, module: Any, x: Tensor, /) -> Tensor:
-        if weights := bare_weights(x, module, ("gate_proj", "up_proj", "down_proj")):
-            return gated_mlp_step(x, *weights)
+        if bare := bare_weights(x, module, ("gate_proj", "up_proj", "down_proj")):
+            (gate, up, down), packing = bare
+            return gated_mlp_step(x, gate, up, down, packing)
         children = module._modules
         gate, up = children["gate_proj"](x), children["up_proj"](x)
         if fits(gate) and fits(up) and gate.dtype is up.dtype and gate.shape == up.shape:

@@ -93,9 +93,11 @@ def fits(tensor: Any) -> bool:
 
 def has_fit_weights(module: nn.Module) -> bool:
     """Pruning and parametrising take a name out of `_parameters`; reading the attribute instead would run them."""
+    return fits(module._parameters.get("weight")) and has_fit_bias(module)
+
+
+def has_fit_bias(module: nn.Module) -> bool:
     parameters = module._parameters
-    if not fits(parameters.get("weight")):
-        return False
     if "bias" not in parameters:
         return "bias" not in module.__dict__ and "parametrizations" not in module._modules
     return parameters["bias"] is None or fits(parameters["bias"])

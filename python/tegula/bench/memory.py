@@ -1,0 +1,9 @@
+"""This process's memory, as Linux counts it."""
+
+import re
+from pathlib import Path
+
+
+def resident_mib(field: str = "VmRSS") -> float:
+    """A field of /proc/self/status. VmHWM is the peak."""
+    return int(re.findall(rf"{field}:\s+(\d+) kB", Path("/proc/self/status").read_text())[0]) / 1024
