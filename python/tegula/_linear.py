@@ -1,7 +1,7 @@
 """The linear layer."""
 
 from collections.abc import Collection
-from typing import Any, cast
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -9,8 +9,8 @@ from torch.nn import functional as F
 
 from tegula import _native
 from tegula._activation import activate
-from tegula._autograd import Arguments, Backward
-from tegula._operator import native, needs_gradients, plain_pytorch, refuse
+from tegula._autograd import Arguments, Backward, empty_like_matrices
+from tegula._operator import autocast_operand, native, needs_gradients, on_pytorch, refuse
 from tegula._packed_weight import PackedWeight, from_panels
 
 # Up to here a product waits for memory, and a matrix unit gains nothing.
@@ -46,13 +46,8 @@ def _backward(name: str, *differentiable: str) -> Backward:
         declines=lambda arguments: arguments["activation"] is not None,
         uncopied=_uncopied,
         unread=_unread,
-        layouts={"weight": _empty_like_weight},
+        layouts={"weight": empty_like_matrices},
     )
-
-
-def _empty_like_weight(weight: Tensor) -> Tensor:
-    transposed = weight.stride(0) == 1 and weight.stride(1) > 1
-    return weight.new_empty(weight.shape[::-1]).T if transposed else weight.new_empty(weight.shape)
 
 
 _linear = native("linear", backward=_backward("linear_backward", "x", "weight", "bias"))(_plain_linear)
@@ -75,14 +70,6 @@ def _linear_packed(
     return _plain_linear(x, from_panels(panels, out_features, in_features, group_size), bias, activation)
 
 
-def _autocast(argument: Any) -> Any:
-    if isinstance(argument, Tensor) and argument.is_floating_point() and argument.dtype != torch.float64:
-        device = argument.device.type
-        if device != "meta" and torch.is_autocast_enabled(device):
-            return argument.to(torch.get_autocast_dtype(device))
-    return argument
-
-
 def _keeps_type(x: Tensor, weight: Tensor) -> bool:
     """Under autocast, whether to multiply by the weight as it is."""
     return x.is_cpu and x.shape[:-1].numel() <= _ROWS_NOT_WORTH_A_CAST and not needs_gradients(x, weight)
@@ -91,13 +78,6 @@ def _keeps_type(x: Tensor, weight: Tensor) -> bool:
 def _pytorch_casts_for_free(x: Tensor, weight: Tensor) -> bool:
     """Autocast casts a parameter once for a whole region, and given bf16 instructions PyTorch is as fast."""
     return weight.requires_grad and x.dtype == torch.bfloat16 and _native.has_bf16_instructions()
-
-
-def _on_pytorch(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None) -> Tensor:
-    if torch.compiler.is_compiling():
-        return _plain_linear(x, weight, bias, activation)
-    with plain_pytorch():
-        return _linear(x, weight, bias, activation)
 
 
 def _suits_matrix_unit(x: Tensor, weight: Tensor) -> bool:
@@ -126,7 +106,7 @@ def linear(
 
     autocast = torch._C._is_any_autocast_enabled()
     if autocast:
-        x, bias = _autocast(x), _autocast(bias)
+        x, bias = autocast_operand(x), autocast_operand(bias)
 
     if isinstance(weight, PackedWeight):
         if len(weight._shape) != 2:
@@ -138,9 +118,9 @@ def linear(
         weight = weight._data
     elif autocast and isinstance(x, Tensor) and isinstance(weight, Tensor) and not _keeps_type(x, weight):
         if _pytorch_casts_for_free(x, weight):
-            return _on_pytorch(x, weight, bias, activation)
-        weight = cast(Tensor, _autocast(weight))
+            return on_pytorch(_linear, x, weight, bias, activation)
+        weight = cast(Tensor, autocast_operand(weight))
 
     if _suits_matrix_unit(x, weight):
-        return _on_pytorch(x, weight, bias, activation)
+        return on_pytorch(_linear, x, weight, bias, activation)
     return _linear(x, weight, bias, activation)

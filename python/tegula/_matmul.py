@@ -10,10 +10,8 @@ from torch.nn import functional as F
 
 from tegula import _native
 from tegula._autograd import Arguments, Backward, empty_like_matrices
-from tegula._linear import MEMORY_BOUND_ROWS, _autocast
-from tegula._operator import native, on_pytorch, refuse
-
-_FLOAT_TYPES = (torch.float32, torch.bfloat16, torch.float16)
+from tegula._linear import MEMORY_BOUND_ROWS
+from tegula._operator import autocast_operand, check_out_dtype, native, on_pytorch, refuse
 
 
 def plain_product(a: Tensor, b: Tensor, out_dtype: torch.dtype | None = None) -> Tensor:
@@ -53,10 +51,10 @@ def matmul(a: Tensor, b: Tensor, *, out_dtype: torch.dtype | None = None) -> Ten
     Each operand may have its own float type and any strides. Sums are fp32, and are rounded once to out_dtype, which
     is a's type by default. Under autocast the operands are cast as for `torch.matmul`.
     """
-    if out_dtype is not None and out_dtype not in _FLOAT_TYPES:
-        refuse("matmul", "out_dtype", "float32, bfloat16 or float16", repr(out_dtype))
+    if out_dtype is not None:
+        check_out_dtype("matmul", out_dtype)
     if torch._C._is_any_autocast_enabled():
-        a, b = _autocast(a), _autocast(b)
+        a, b = autocast_operand(a), autocast_operand(b)
     if _suits_matrix_unit(a, b, out_dtype):
         return on_pytorch(_matmul, a, b, out_dtype)
     return _matmul(a, b, out_dtype)
@@ -95,5 +93,5 @@ def grouped_matmul(a: Tensor, b: Tensor, offs: Tensor) -> Tensor:
     Groups may be empty. Under autocast the operands are cast as for `torch.matmul`.
     """
     if torch._C._is_any_autocast_enabled():
-        a, b = _autocast(a), _autocast(b)
+        a, b = autocast_operand(a), autocast_operand(b)
     return _grouped_matmul(a, b, offs)

@@ -62,6 +62,15 @@ def on_pytorch(operator: Any, *arguments: Any) -> Tensor:
         return cast(Tensor, operator(*arguments))
 
 
+def autocast_operand(argument: Any) -> Any:
+    """Casts as autocast does for a product."""
+    if isinstance(argument, Tensor) and argument.is_floating_point() and argument.dtype != torch.float64:
+        device = argument.device.type
+        if device != "meta" and torch.is_autocast_enabled(device):
+            return argument.to(torch.get_autocast_dtype(device))
+    return argument
+
+
 def under_transform() -> bool:
     """Forward mode and torch.func hide their derivatives from requires_grad."""
     return forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
@@ -80,6 +89,12 @@ def needs_gradients(*arguments: object) -> bool:
 
 def refuse(operator: str, argument: str, requirement: str, got: object) -> NoReturn:
     raise ValueError(f"tegula.{operator}: {argument} must be {requirement}, got {got}")
+
+
+def check_out_dtype(operator: str, dtype: object) -> None:
+    """The dispatcher would take a number for a type, and C++ cannot name every type."""
+    if dtype not in (torch.float32, torch.bfloat16, torch.float16):
+        refuse(operator, "out_dtype", "float32, bfloat16 or float16", repr(dtype))
 
 
 def _obstacle(arguments: tuple[Any, ...]) -> str | None:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from tegula._operator import native, refuse
+from tegula._operator import check_out_dtype, native
 
 
 @native("quant_matmul")
@@ -29,8 +29,7 @@ def quant_matmul(
     a_scale has a float for each row of a, as from `dynamic_quant`; b_scale and bias are [N]. The integer sums are exact
     for any K. The rest is fp32, and is rounded once to out_dtype.
     """
-    if out_dtype not in (torch.float32, torch.bfloat16, torch.float16):
-        refuse("quant_matmul", "out_dtype", "float32, bfloat16 or float16", repr(out_dtype))
+    check_out_dtype("quant_matmul", out_dtype)
     return _quant_matmul(a, b, a_scale, b_scale, bias, out_dtype)
 
 

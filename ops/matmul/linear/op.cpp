@@ -1,5 +1,3 @@
-#include <torch/csrc/stable/ops.h>
-
 #include "gemm/gemm.h"
 #include "gemm/quantised.h"
 #include "matmul/linear/kernel.h"
@@ -56,13 +54,6 @@ Tensor multiply(Call& call, const Shape& shape, const Tensor& x, const Tensor& w
   return out;
 }
 
-// A gradient that lies as its weight does can be accumulated with no copy.
-Tensor empty_like_weight(const Tensor& weight) {
-  const Shape shape = shape_of(weight);
-  if (weight.stride(0) != 1 || weight.stride(1) <= 1) return Call::empty(shape, Call::dtype_of(weight));
-  return Call::empty_strided(shape, {1, shape[0]}, Call::dtype_of(weight));
-}
-
 std::vector<Tensor> differentiate(Call& call, const Shape& shape, const Tensor& d_out, const Tensor& x,
                                   const Tensor& weight, const OptionalTensor& bias,
                                   const std::optional<std::string>& activation, Index needed, Index group_size = 0) {
@@ -71,10 +62,9 @@ std::vector<Tensor> differentiate(Call& call, const Shape& shape, const Tensor& 
   Gradients gradients(needed);
   const OptionalTensor d_x = gradients.next(x);
   const bool is_packed = weight.dim() != 2 || !is_float(Call::dtype_of(weight));
-  const OptionalTensor d_weight = !is_packed ? gradients.next(weight, empty_like_weight) : std::nullopt;
+  const OptionalTensor d_weight = !is_packed ? gradients.next(weight, Call::empty_like_matrices) : std::nullopt;
   const OptionalTensor d_bias = gradients.next(bias);
-  // The gradient of a sum is one number, expanded, which products would gather again for each block.
-  const Tensor dense = d_out.stride(-1) == 0 ? torch::stable::contiguous(d_out) : d_out;
+  const Tensor dense = Call::unexpanded(d_out);
   Call::launch(tegula::linear_backward,
                {d_weight ? call.rows(x, 1) : TensorView{}, Call::view(weight), call.rows(dense, 1), call.rows(d_x, 1),
                 Call::view(d_weight), Call::view(d_bias), group_size});
