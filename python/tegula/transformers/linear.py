@@ -27,7 +27,7 @@ class Linear(Replacement):
     def run(self, module: Any, x: Tensor, /) -> Tensor:
         weight, bias = module._parameters["weight"], module._parameters.get("bias")
         if type(weight) is QuantisedParameter:
-            return weight.multiply(x, bias)
+            return weight.project(x, bias)
         return tegula.linear(x, weight.t() if self.transposed else weight, bias)
 
 

@@ -3,7 +3,7 @@
 import collections
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -117,7 +117,7 @@ def exchange(model: nn.Module, copies: list[tuple[list[Use], QuantisedParameter]
             guard(module)
     for uses, weight in copies:
         for use in uses:
-            use.module._parameters[use.key] = weight
+            use.module._parameters[use.key] = cast(nn.Parameter, weight)
 
 
 def describe_weights(model: nn.Module) -> tuple[dict[str, str], dict[str, str]]:

@@ -33,12 +33,17 @@ class ReadOnly(Tensor):
     """The weight's name, for messages."""
     _view: Tensor
 
-    __torch_function__ = torch._C._disabled_torch_function_impl
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @classmethod
     def _like(cls, outline: Tensor, label: str) -> Any:
         tensor: Any = Tensor._make_wrapper_subclass(
-            cls, outline.shape, outline.stride(), outline.storage_offset(), dtype=outline.dtype, device="cpu"
+            cls,
+            outline.shape,
+            outline.stride(),
+            outline.storage_offset(),
+            dtype=outline.dtype,
+            device=torch.device("cpu"),
         )
         tensor.label = label
         return tensor
@@ -111,11 +116,11 @@ class QuantisedParameter(ReadOnly):
     def as_parameter(self, dtype: torch.dtype, requires_grad: bool) -> "QuantisedParameter":
         with torch.inference_mode(False):
             weight = self.of(self.packed, self.transposed, self.label, dtype)
-        weight._is_param = True  # type: ignore[attr-defined]
+        weight._is_param = True
         weight.requires_grad = requires_grad
         return weight
 
-    def multiply(self, x: Tensor, bias: Tensor | None) -> Tensor:
+    def project(self, x: Tensor, bias: Tensor | None) -> Tensor:
         out = linear(x, self.packed, bias)
         return out + self.tripwire if torch.is_grad_enabled() and self.requires_grad else out
 
@@ -137,14 +142,14 @@ class QuantisedParameter(ReadOnly):
             named = dict(zip(("input", "weight", "bias"), args, strict=False)) | (kwargs or {})
             x, weight, bias = named["input"], named["weight"], named.get("bias")
             if isinstance(weight, cls) and not weight.transposed and fits(x) and (bias is None or fits(bias)):
-                return weight.multiply(x, bias)
+                return weight.project(x, bias)
         with torch._C.DisableTorchFunctionSubclass():
             return function(*args, **(kwargs or {}))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "QuantisedParameter":
         return self.as_parameter(self.dtype, self.requires_grad)
 
-    def __repr__(self, *, tensor_contents: object = None) -> str:
+    def __repr__(self) -> str:  # type: ignore[override]
         return f"QuantisedParameter({self.packed.quantize}, shape={list(self.shape)}, dtype={self.dtype})"
 
 
