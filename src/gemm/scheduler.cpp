@@ -1,6 +1,7 @@
 #include "gemm/scheduler.h"
 
 #include <algorithm>
+#include <limits>
 #include <vector>
 
 #include "core/executor.h"
@@ -10,6 +11,10 @@ namespace {
 
 // Groups differ in size, so each thread needs several tasks to even them out.
 constexpr Index kUnevenTasksPerThread = 4;
+
+// What a block costs beyond its products, as so many more rows and columns.
+constexpr Index kRowsToPackB = 24;
+constexpr Index kColsToReadA = 6;
 
 using Compute = FunctionRef<void(const Problem&, Range, Range)>;
 
@@ -25,13 +30,29 @@ class Grid {
 
   Index size() const { return down_ * across_; }
 
-  // Cuts once more, if it can. Each cut of the rows has b packed again, which costs more than reading `a` again.
-  bool refine() {
-    const bool can_cut_rows = m_ / (down_ + 1) >= tiling_.row_unit;
-    const bool can_cut_cols = across_ * tiling_.col_unit < n_;
-    if (!can_cut_rows && !can_cut_cols) return false;
-    ++(can_cut_rows && (!can_cut_cols || m_ / down_ > 2 * n_ / across_) ? down_ : across_);
-    return true;
+  // Cuts further if the threads would then finish `count` such items sooner. For each width of a block, it tries the
+  // most cuts of the rows that fit in the fewest rounds of tasks, or in one more.
+  void balance(Index count, Index threads) {
+    if (threads == 1 || size() == 0) return;
+    const Index row_units = ceil_div(m_, tiling_.row_unit);
+    const Index col_units = ceil_div(n_, tiling_.col_unit);
+    const Index least_down = down_;
+    Index least_time = std::numeric_limits<Index>::max();
+    for (Index across = across_, width = 0; width != 1; across = ceil_div(col_units, std::max<Index>(width - 1, 1))) {
+      width = ceil_div(col_units, across);
+      const Index fewest_rounds = ceil_div(count * least_down * across, threads);
+      for (const Index rounds : {fewest_rounds, fewest_rounds + 1}) {
+        const Index height = ceil_div(row_units, std::min(rounds * threads / (count * across), row_units));
+        const Index down = ceil_div(row_units, height);
+        const Index rows = std::min(height * tiling_.row_unit, m_);
+        const Index cols = std::min(width * tiling_.col_unit, n_);
+        const Index time = ceil_div(count * down * across, threads) * (rows + kRowsToPackB) * (cols + kColsToReadA);
+        if (time >= least_time) continue;
+        least_time = time;
+        down_ = down;
+        across_ = across;
+      }
+    }
   }
 
   void compute_block(const Problem& item, Index block, Compute compute) const {
@@ -57,14 +78,11 @@ void run_tasks(Index count, Index threads, FunctionRef<void(Index)> task) {
   });
 }
 
-bool idles_threads(Index tasks, Index threads) { return 8 * round_up(tasks, threads) > 9 * tasks; }
-
 void deal_alike(const Problem& problem, const Tiling& tiling, Compute compute) {
   const Index count = problem.count();
   const Index threads = threads_for(problem);
   Grid grid(problem.c, tiling);
-  while (idles_threads(count * grid.size(), threads) && grid.refine()) {
-  }
+  grid.balance(count, threads);
   run_tasks(count * grid.size(), threads, [&](Index task) {
     if (problem.batches.empty()) return grid.compute_block(problem, task, compute);
     grid.compute_block(problem.item(task / grid.size()), task % grid.size(), compute);
@@ -76,8 +94,8 @@ void deal_groups(const Problem& problem, const Tiling& tiling, Compute compute) 
   const Index work_of_a_task = std::max(work_of(problem) / (kUnevenTasksPerThread * threads), kProductsWorthAThread);
   const auto grid_of = [&](const Problem& item) {
     Grid grid(item.c, tiling);
-    while (threads > 1 && grid.size() > 0 && grid.size() * work_of_a_task < work_of(item) && grid.refine()) {
-    }
+    const Index parts = threads == 1 ? 1 : ceil_div(work_of(item), work_of_a_task);
+    if (parts > grid.size()) grid.balance(1, parts);
     return grid;
   };
   std::vector<Index> first_tasks(problem.count() + 1);
@@ -104,7 +122,8 @@ void for_each_item(const Problem& problem, FunctionRef<void(const Problem&)> com
   const auto compute_some = [&](Range some) {
     for (Index index = some.begin; index < some.end; ++index) compute(problem.item(index));
   };
-  if (idles_threads(count, thread_count()) && work_each >= 2 * kProductsWorthAThread) return compute_some({0, count});
+  const bool idles_threads = 8 * round_up(count, thread_count()) > 9 * count;
+  if (idles_threads && work_each >= 2 * kProductsWorthAThread) return compute_some({0, count});
   parallel_ranges(count, kProductsWorthAThread / work_each, compute_some);
 }
 
