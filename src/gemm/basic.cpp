@@ -26,14 +26,33 @@ const char* refusal(const Instance& instance, const Problem& problem) {
   return recipe.reads_a && own.a.cols % recipe.run == 0 ? nullptr : "an odd depth or stride needs packing";
 }
 
+// Packing b is a pass over it that a few rows do not repay.
+bool suits_no_packing(const Instance& instance, const Problem& problem) {
+  const Problem own = oriented(instance, problem);
+  return own.c.rows <= kThin && own.c.cols > own.c.rows;
+}
+
+// The rows of an unpacked b may share a few of the cache's sets, and each takes an entry of the TLB.
+gemm::Extent shallow_block(const Instance& instance, const Problem& problem) {
+  return {block_for_the_cache(instance, problem).m, 256, 256};
+}
+
 template <Packs A, Packs B>
 constexpr Family family(const char* name, const char* numbered_name, bool (*suits)(const Instance&, const Problem&)) {
   const auto run = [](const Instance& instance, const Problem& problem) {
     run_in_blocks(instance, problem, packing_of<A, B>(instance));
   };
-  return {name, gemm::Slicing::none, refusal<A, B>, suits, block_workspace, run, block_for_the_cache, numbered_name};
+  return {name,
+          gemm::Slicing::none,
+          refusal<A, B>,
+          suits,
+          block_workspace,
+          run,
+          B == Packs::never ? shallow_block : block_for_the_cache,
+          numbered_name};
 }
 
+// The others are for the tuner to find.
 bool never(const Instance& /*instance*/, const Problem& /*problem*/) { return false; }
 
 }  // namespace
@@ -42,7 +61,7 @@ extern constinit const Family basic_matmul =
     family<Packs::natural, Packs::natural>("basic_matmul", "00_basic_matmul", suits_orientation);
 
 extern constinit const Family optimized_matmul_without_padding = family<Packs::never, Packs::never>(
-    "optimized_matmul_without_padding", "06_optimized_matmul_without_padding", never);
+    "optimized_matmul_without_padding", "06_optimized_matmul_without_padding", suits_no_packing);
 extern constinit const Family optimized_matmul_padding_a_only =
     family<Packs::always, Packs::never>("optimized_matmul_padding_a_only", "06_optimized_matmul_padding_a_only", never);
 extern constinit const Family optimized_matmul_padding_b_only =

@@ -7,6 +7,7 @@
 #include "core/executor.h"
 #include "gemm/epilogue.h"
 #include "gemm/few_rows.h"
+#include "gemm/recipe.h"
 #include "gemm/scheduler.h"
 #include "tile/routines.h"
 #include "tile/rows.h"
@@ -21,7 +22,6 @@ using simd::kLanes;
 
 // Columns are cut at multiples of the widest step.
 constexpr Index kColumnUnit = 2 * Tile::kPadding;
-constexpr Index kRowsWorthStreaming = 12;
 
 // sums += a * b for Streams rows of b, `spacing` apart from row k on.
 template <class Format, int Streams>
@@ -101,7 +101,8 @@ void run(const Instance& instance, const Problem& problem) {
 }  // namespace
 
 bool suits_axpy(const Problem& problem) {
-  return problem.a.rows <= kRowsWorthStreaming && axpy_refusal(problem) == nullptr;
+  // With more rows the blocked loops win, and sooner if they multiply pairs.
+  return problem.a.rows <= (recipe_for(problem).a_run == 1 ? 10 : 8) && axpy_refusal(problem) == nullptr;
 }
 
 void multiply_by_axpy(const Problem& problem) {
@@ -126,11 +127,12 @@ void multiply_by_axpy(const Problem& problem) {
     Scratch scratch;
     const Tile a = Tile::uninitialised(scratch, rows, depth.size());
     load_tile(a, problem.a.col_range(depth));
-    const Tile sums = splits == 1 ? take_sums(scratch, 1, cols.size()).corner(rows, cols.size())
-                                  : partial.row_range({split * rows, (split + 1) * rows}).col_range(cols);
+    // In the shared sums, one core's prefetcher would keep taking lines from its neighbour.
+    const Tile sums = take_sums(scratch, 1, cols.size()).corner(rows, cols.size());
     for (Index row = 0; row < rows; ++row) std::fill_n(sums[row], round_up(sums.cols, kColumnUnit), 0.0f);
     multiply(sums, a, b.block(depth.begin, cols.begin, depth.size(), cols.size()));
-    if (splits == 1) finish_block(problem, sums, 0, cols.begin);
+    if (splits == 1) return finish_block(problem, sums, 0, cols.begin);
+    load_tile(partial.row_range({split * rows, (split + 1) * rows}).col_range(cols), sums);
   });
   if (splits > 1) finish_parts(problem, partial);
 }

@@ -115,8 +115,11 @@ const char* refusal(const Instance& instance, const Problem& problem) {
   return problem.b_is_packed ? "b is packed" : dot_refusal(oriented(instance, problem));
 }
 
+// The blocked loops would leave most lanes idle, which a long depth makes worse than summing across them.
 bool suits(const Instance& instance, const Problem& problem) {
-  return suits_dots(oriented(instance, problem)) && (!instance.is_transposed || problem.c.cols <= 2);
+  const bool is_long = problem.a.cols >= 512 && problem.b.row_stride == 1;
+  return suits_dots(oriented(instance, problem)) &&
+         (!instance.is_transposed || problem.c.cols <= (is_long ? kLanes / 2 : 2));
 }
 
 Index workspace(const Instance& instance, const Problem& problem) {
@@ -131,7 +134,8 @@ void run(const Instance& instance, const Problem& problem) {
 
 // Each result costs a sum across a vector, which short columns do not repay.
 bool suits_dots(const Problem& problem) {
-  return problem.a.rows <= 2 * Index{kDotRows} && problem.a.cols >= 64 && dot_refusal(problem) == nullptr;
+  const Index passes = problem.b.dtype == DType::f32 ? 2 : 3;
+  return problem.a.rows <= passes * kDotRows && problem.a.cols >= 64 && dot_refusal(problem) == nullptr;
 }
 
 void multiply_by_dots(const Problem& problem) {

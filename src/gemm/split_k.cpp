@@ -6,6 +6,7 @@
 #include "core/executor.h"
 #include "gemm/block.h"
 #include "gemm/epilogue.h"
+#include "gemm/panel.h"
 
 namespace tegula::TEGULA_ISA {
 namespace {
@@ -44,8 +45,13 @@ const char* refusal(const Instance& instance, const Problem& problem) {
 }
 
 bool suits(const Instance& instance, const Problem& problem) {
-  const Index longest_side = std::max(problem.c.rows, problem.c.cols);
-  return problem.count() == 1 && count_parts(problem) > 1 && problem.a.cols >= 4 * longest_side &&
+  // Sums pass slowly from core to core. That pays if the depth dwarfs c, or if c has too few rows to cut.
+  const Problem own = oriented(instance, problem);
+  const MatrixView& c = own.c;
+  // The columns of such a b are better cut than its depth.
+  if (gemm::layout_of_b(own) == gemm::Layout::column && c.cols > kThin) return false;
+  const Index least_depth = std::max(c.rows * (c.rows <= kThin ? 12 : 64), 2 * c.cols);
+  return problem.a.cols >= least_depth && problem.count() == 1 && count_parts(problem) > 1 &&
          suits_orientation(instance, problem);
 }
 
