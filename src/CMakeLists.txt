@@ -12,7 +12,7 @@ target_include_directories(tegula PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
 target_link_libraries(tegula PRIVATE Threads::Threads)
 tegula_add_vector_sources(tegula ISAS ${TEGULA_LIBRARY_ISAS} SOURCES
   capi/probes.cpp
-  gemm/block.cpp gemm/epilogue.cpp gemm/panel.cpp gemm/recipe.cpp
+  gemm/block.cpp gemm/block_choice.cpp gemm/epilogue.cpp gemm/panel.cpp gemm/recipe.cpp
   gemm/basic.cpp gemm/few_rows_axpy.cpp gemm/few_rows_dot.cpp gemm/grouped.cpp gemm/small.cpp gemm/split_k.cpp
   gemm/deep_integers.cpp gemm/few_rows_codes.cpp gemm/few_rows_integers.cpp gemm/integers.cpp gemm/quantiser.cpp
   gemm/weight_only.cpp

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core/isa.h"
 #include "gemm/deep_integers.h"
 #include "gemm/epilogue.h"
+#include "gemm/lookahead.h"
 #include "gemm/panel.h"
 
 namespace tegula::TEGULA_ISA {
@@ -25,8 +25,9 @@ enum class Feed : std::uint8_t { in_place, by_piece, by_group };
 
 Feed choose_feed(const MatrixView& a, const Recipe& recipe, Packs packs) {
   const bool can_read = recipe.reads_a && a.cols % recipe.run == 0;
-  if (can_read && (packs == Packs::never || (packs == Packs::natural && a.col_stride == 1))) return Feed::in_place;
-  // A micro-tile's rows of a transposed `a` would use a sliver of each cache line.
+  // A micro-tile's rows of a transposed `a` use a sliver of each cache line, so the lines must stay for the next one.
+  const bool stays = a.col_stride == 1 || (a.row_stride == 1 && (a.col_stride < 512 || a.cols <= kThin));
+  if (can_read && (packs == Packs::never || (packs == Packs::natural && stays))) return Feed::in_place;
   return a.row_stride == 1 && a.col_stride != 1 ? Feed::by_group : Feed::by_piece;
 }
 
@@ -107,8 +108,8 @@ class Block {
       const Index bytes = size_of(b.dtype);
       panels_ = {static_cast<std::byte*>(b.at(depth.begin, cols_.begin)), width_, width_ * bytes, b.row_stride * bytes};
       // The micro-kernel reads whole vectors.
-      if (has_ragged_panel())
-        recipe_.pack_b(own_, problem_, depth, {cols_.begin + (panel_count_ - 1) * width_, cols_.end});
+      const Range last{cols_.begin + (panel_count_ - 1) * width_, cols_.end};
+      if (has_ragged_panel()) recipe_.pack_b(own_, problem_, depth, last);
     } else if (recipe_.pack_b != nullptr) {
       recipe_.pack_b(own_, problem_, depth, cols_);
     } else {
@@ -126,8 +127,7 @@ class Block {
     if (feed_ == Feed::in_place) return {a.data, DType::f32, a.rows, count, a.row_stride / recipe_.a_run, a.col_stride};
     recipe_.pack_a(words_, a);
     const Index padded = round_up(a.cols, recipe_.run) / recipe_.a_run;
-    for (Index row = 0; row < a.rows && count < padded; ++row)
-      std::fill(words_[row] + count, words_[row] + padded, 0.0f);
+    for (Index row = 0; row < a.rows && count < padded; ++row) std::fill_n(words_[row] + count, padded - count, 0.0f);
     return words_.corner(a.rows, count);
   }
 
@@ -141,16 +141,24 @@ class Block {
         const Index length = std::min(piece_depth_, depth.end - k);
         const MatrixView words =
             by_group ? group.row_range(in_group) : words_of(problem_.a.block(row, k, height, length));
-        const MatrixView next = by_group ? share_of_next_group(rows, depth, in_group)
-                                         : next_piece({row, row + height}, depth, {k, k + length});
-        multiply_piece(sums[in_group.begin], words, {k, k + length}, (k - depth.begin) / recipe_.run, next);
+        const Range piece{k, k + length};
+        const Index steps = ceil_div(length, recipe_.run);
+        Lookahead ahead = next_block_of_b(row, depth, piece);
+        if (!ahead.is_stream()) {
+          ahead = {
+              by_group ? share_of_next_group(rows, depth, in_group) : next_piece({row, row + height}, depth, piece),
+              panel_count_, steps};
+        }
+        // With one panel, a burst would only stall the one micro-kernel.
+        if (!ahead.is_stream() && feed_ == Feed::in_place && panel_count_ == 1) ahead = {};
+        multiply_piece(sums[in_group.begin], words, piece, (k - depth.begin) / recipe_.run, ahead);
       }
     }
   }
 
   // What to prefetch during one piece: rows of a matrix that are dense, or none.
   MatrixView next_piece(Range rows, Range depth, Range piece) const {
-    if (problem_.a.col_stride != 1 || (feed_ == Feed::in_place && panel_count_ == 1)) return {};
+    if (problem_.a.col_stride != 1) return {};
     const bool row_goes_on = piece.end < depth.end;
     const Index row = row_goes_on ? rows.begin : rows.end;
     return problem_.a.block(std::min(row, rows_.end - 1), row_goes_on ? piece.end : depth.begin,
@@ -164,9 +172,24 @@ class Block {
     return next.row_range({next.rows * done.begin / rows.size(), next.rows * done.end / rows.size()});
   }
 
+  // Few rows would wait for memory in their first micro-tile, and leave it idle in the others. So each fetches a share
+  // of the packed block that comes next: deeper in the same panels, or else at the top of the following ones.
+  Lookahead next_block_of_b(Index row, Range depth, Range piece) const {
+    if (recipe_.pack_b != nullptr || rows_.size() <= height_ || rows_.size() > kRowGroup) return {};
+    const auto bytes_of = [&](Index length) { return length / recipe_.run * panels_.step_stride; };
+    const Index next_block =
+        depth.end < depth_.end ? bytes_of(depth.size()) : panel_count_ * panels_.panel_stride - bytes_of(depth.begin);
+    return {panels_,
+            panel_count_,
+            next_block + bytes_of(piece.begin - depth.begin),
+            ceil_div(piece.size(), recipe_.run),
+            ceil_div(row - rows_.begin, height_),
+            ceil_div(rows_.size(), height_)};
+  }
+
   // Multiplies a few rows of `a`, at this depth, by every panel, from `first_step` on.
   void multiply_piece(float* sums, const MatrixView& words, Range depth, Index first_step,
-                      const MatrixView& next) const {
+                      const Lookahead& ahead) const {
     MicroTile micro{.c = sums,
                     .c_stride = sums_.stride,
                     .a = words.data,
@@ -176,13 +199,8 @@ class Block {
                     .b_stride_bytes = panels_.step_stride,
                     .steps = ceil_div(depth.size(), recipe_.run),
                     .update = depth.begin == depth_.begin ? tile::Update::overwrite : tile::Update::add};
-    const Index next_bytes = next.cols * size_of(next.dtype);
-    const Index bytes_per_panel = round_up(ceil_div(next_bytes, panel_count_), kCacheLine);
     for (Index panel = 0; panel < panel_count_; ++panel, micro.c += width_) {
-      const Index end = std::min(next_bytes, (panel + 1) * bytes_per_panel);
-      for (Index offset = panel * bytes_per_panel; offset < end; offset += kCacheLine) {
-        for (Index row = 0; row < next.rows; ++row) simd::prefetch(next.at(row, 0), offset);
-      }
+      ahead.fetch(panel, micro);
       micro.b = panels_.data + panel * panels_.panel_stride + first_step * panels_.step_stride;
       if (panel == panel_count_ - 1 && has_ragged_panel()) {
         micro.b = own_.data + first_step * own_.step_stride;
@@ -222,9 +240,9 @@ void compute_block(const Instance& instance, const Problem& problem, Packing pac
 }
 
 gemm::Tiling tiling_of(const Instance& instance, const Problem& problem) {
-  const auto& [m, n, k] = instance.block;
-  const Index cols = is_shallow(instance, oriented(instance, problem)) ? n * k / kThin : n;
-  return {m, cols / instance.tile_cols * instance.tile_cols, kLanes, instance.tile_cols, instance.is_transposed};
+  const Index cols = is_shallow(instance, oriented(instance, problem)) ? 2 * instance.block.n : instance.block.n;
+  return {instance.block.m, cols / instance.tile_cols * instance.tile_cols, kLanes, instance.tile_cols,
+          instance.is_transposed};
 }
 
 Index block_workspace(const Instance& instance, const Problem& problem) {
@@ -234,37 +252,13 @@ Index block_workspace(const Instance& instance, const Problem& problem) {
   const Index rows = std::min(own.c.rows, instance.block.m);
   const Index cols = std::min(round_up(own.c.cols, kPanelWidth) + kPanelWidth, tiling_of(instance, problem).most_cols);
   const Index padded_cols = cols + 2 * Tile::kPadding;
-  const Index sums = (cols > instance.block.n + kPanelWidth ? kMostRows : rows) * padded_cols * kWord;
+  const Index sums = rows * padded_cols * kWord;
   const Index area = std::min(own.a.cols * cols, instance.block.n * instance.block.k) + recipe.depth_unit * cols;
   const Index panels = area * std::max(kWord, recipe.step_bytes / recipe.run);
   const Index deepest_word = std::min(own.a.cols, kMostGroupWords) + recipe.depth_unit + 2 * Tile::kPadding;
   const Index words =
       std::max(kRowGroup * deepest_word, kMostRows * kPieceDepthPerPanel * ceil_div(padded_cols, kLanes));
   return sums + panels + words * kWord + kCacheLine + std::max(recipe.workspace, epilogue_workspace(kRowGroup, cols));
-}
-
-// The packed block gets half of the cache; the sums and the rows of `a` pass through the rest.
-gemm::Extent block_for_the_cache(const Instance& instance, const Problem& problem) {
-  constexpr Index kRows = 576;
-  constexpr Index kCols = 256;
-  const Recipe recipe = recipe_for(oriented(instance, problem));
-  return {kRows, kCols, l2_cache_bytes() / 2 * recipe.run / (kCols * recipe.step_bytes)};
-}
-
-const char* orientation_refusal(const Instance& instance, const Problem& problem) {
-  return instance.is_transposed && problem.b_is_packed ? "b is packed" : nullptr;
-}
-
-// Transposed, a weight that lies as [N, K] is streamed, and only the activations are packed.
-bool suits_orientation(const Instance& instance, const Problem& problem) {
-  // With more rows, transposing c costs more than packing b.
-  constexpr Index kMostRowsTransposed = 256;
-  if (!instance.is_transposed) return true;
-  const Index rows =
-      problem.slicing == gemm::Slicing::m ? problem.c.rows / std::max<Index>(problem.count(), 1) : problem.c.rows;
-  // A transposed `a` that meets few columns would take as long to rearrange as to multiply.
-  if (problem.a.row_stride == 1 && problem.c.cols <= kThin && rows > kMostRowsTransposed) return true;
-  return problem.b.row_stride == 1 && rows <= std::min(kMostRowsTransposed, problem.c.cols);
 }
 
 void run_in_blocks(const Instance& instance, const Problem& problem, Packing packing) {

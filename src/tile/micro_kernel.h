@@ -76,6 +76,10 @@ struct MicroTile {
   Index b_stride_bytes;
   Index steps;
   tile::Update update;
+  // Unless null, each step prefetches this many bytes past `ahead`, and then adds the stride. Any place will do.
+  const void* ahead = nullptr;
+  Index ahead_offset = 0;
+  Index ahead_stride = 0;
 };
 
 template <class Vector, std::size_t Rows, std::size_t Vectors>
@@ -118,11 +122,22 @@ TEGULA_INLINE void add_products(Sums<Vector, Rows, Vectors>& sums, const MicroTi
   const Index a_row_stride = tile.a_row_stride;
   const Index a_col_stride = tile.a_col_stride;
   const Index b_stride = tile.b_stride_bytes;
-  for (Index step = tile.steps; step > 0; --step, b += b_stride) {
+  const auto add_step = [&]() __attribute__((always_inline)) {
     TEGULA_UNROLL for (int part = 0; part < Format::kParts; ++part, a += a_col_stride) {
       add_outer_product<Format>(sums, a, a_row_stride, [&](Index vector) __attribute__((always_inline)) {
         return Format::decode(b + vector * Format::kVectorBytes, part);
       });
+    }
+    b += b_stride;
+  };
+  if (tile.ahead == nullptr) {
+    for (Index step = tile.steps; step > 0; --step) add_step();
+  } else {
+    const Index ahead_stride = tile.ahead_stride;
+    const void* const ahead = tile.ahead;
+    for (Index step = tile.steps, offset = tile.ahead_offset; step > 0; --step, offset += ahead_stride) {
+      simd::prefetch(ahead, offset);
+      add_step();
     }
   }
 }
