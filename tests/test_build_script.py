@@ -79,6 +79,10 @@ def test_help_lists_targets_and_operators(checkout, flag):
         (["--ops=swiglu,rms"], "unknown operator 'rms'", "rms_norm_gated"),
         (["--ops=*"], "unknown operator '*'", "swiglu"),
         (["--ops="], "unknown operator ''", "swiglu"),
+        (["--kernels=splitc"], "matches 'splitc'", "splitk_matmul"),
+        (["--kernels", "$(touch x)"], "matches '$(touch x)'", "basic_matmul"),
+        (["--kernels=43_ascend950_basic_matmul"], "It belongs to", "ascend950"),
+        (["--kernels="], "--kernels needs a name", "basic_matmul"),
         (["--fast"], "unknown flag '--fast'", "--ops"),
         (["swiglu"], "unknown flag 'swiglu'", "--soc"),
     ],
@@ -107,6 +111,14 @@ def test_each_row_of_the_table_is_a_target_with_its_own_folder(checkout, calls, 
     assert {f"-Cbuild-dir=build/{target}", f"-Ccmake.define.TEGULA_SOC={target}"} <= set(pip)
 
 
+def test_a_filter_reaches_one_build_alone(checkout, calls):
+    build(checkout, "--kernels=basic*fp32,splitk", "--kernels", "08_grouped_matmul")
+    build(checkout)
+    filtered, whole = calls()
+    assert "-Ccmake.define.TEGULA_GEMM_KERNELS=basic*fp32,splitk,08_grouped_matmul" in filtered
+    assert "-Ccmake.define.TEGULA_GEMM_KERNELS=" in whole
+
+
 @pytest.mark.usefixtures("calls")
 def test_one_wheel_is_left_and_named(checkout):
     (checkout / "dist").mkdir()
@@ -132,8 +144,9 @@ def test_a_failed_build_fails_the_script(checkout, arguments):
 
 @pytest.mark.slow
 def test_the_wheel_works_without_the_checkout(checkout, tmp_path):
+    """Its one GEMM family is for groups, so the general instance must compute the product."""
     make_venv(checkout, python=f'exec {shlex.quote(sys.executable)} "$@"')
-    wheel = advised_wheel(build(checkout))
+    wheel = advised_wheel(build(checkout, "--kernels=08_grouped_matmul"))
     assert wheel.name.endswith(f"-py3-none-linux_{platform.machine()}.whl")
 
     site = tmp_path / "site"
@@ -141,6 +154,10 @@ def test_the_wheel_works_without_the_checkout(checkout, tmp_path):
     shutil.rmtree(checkout)
     # Without the site module, an editable install cannot redirect the import.
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(site), *sys.path])}
-    code = "import tegula, torch; print(tegula.__file__, tegula.rms_norm(torch.tensor([-3.0, 3.0]), eps=0).tolist())"
+    code = (
+        "import tegula, torch; from tegula.gemm import manifest; x = torch.tensor([-3.0, 3.0]);"
+        "print(tegula.__file__, tegula.rms_norm(x, eps=0).tolist(), tegula.matmul(x, x).item(),"
+        "*sorted({each.family for each in manifest.instances()}))"
+    )
     output = subprocess.check_output([sys.executable, "-S", "-c", code], env=environment, text=True)
-    assert output.strip() == f"{site / 'tegula' / '__init__.py'} [-1.0, 1.0]"
+    assert output.strip() == f"{site / 'tegula' / '__init__.py'} [-1.0, 1.0] 18.0 general_matmul grouped_matmul"
