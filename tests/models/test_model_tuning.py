@@ -65,6 +65,10 @@ def test_a_folder_without_a_usable_configuration(run, tmp_path, config):
     assert f"cannot load the configuration of {tmp_path}" in run("gemm", "tune", "--model", tmp_path, status=1).err
 
 
+def test_a_missing_folder_is_not_looked_for_on_the_hub(run, tmp_path):
+    assert "a folder that exists" in run("gemm", "tune", "--model", tmp_path / "missing", status=1).err
+
+
 def test_without_transformers(run, monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "transformers", None)
     assert "needs transformers" in run("gemm", "tune", "--model", tmp_path, status=1).err

@@ -2,6 +2,8 @@
 
 import csv
 import json
+import re
+import sys
 
 import pytest
 import torch
@@ -173,7 +175,14 @@ def test_the_report_and_the_csv(tune, times, tmp_path):
     table = [line for line in out.splitlines() if line.split()[:1] in ([row["description"]] for row in rows)]
     assert len(table) in (10, 11)
     assert table[0].startswith(fastest.name)
-    assert f"Stored: {fastest.name}, 2.00x" in out
+    assert "takes 2.00x as long as the first.\nThe first is stored." in out
+
+
+def test_a_terminal_gets_short_names_that_still_filter(run, tune, times, monkeypatch):
+    times[fastest := outsiders(PRODUCT)[0]] = 5e-4
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    short = re.search(r"\w+\*\w+", tune(*ONE_PRODUCT).out)[0]
+    assert fastest.name in run("gemm", "list", "--kernels", short).out.split()
 
 
 def test_its_own_csv_is_a_file_of_shapes(tune, results, tmp_path):

@@ -2,12 +2,14 @@
 
 import collections
 import csv
+import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tegula.cli._machine import describe_machine
 from tegula.cli._shared import new_table, print_json, print_report
 from tegula.gemm import tuning_file
+from tegula.gemm.manifest import Instance
 from tegula.gemm.product import Product
 from tegula.gemm.tuner import Result, Trial
 
@@ -18,7 +20,7 @@ _COLUMNS = (
     *("group_count", "slicing", "batch", "status", "samples", "workspace(bytes)", "reason"),
 )
 _DECISIONS = {
-    "stored": "Stored: {winner}, {speedup:.2f}x as fast as the untuned choice.",
+    "stored": "The first is stored.",
     "kept": "The stored winner stays, since nothing clearly beats it.",
     "untuned": "The untuned choice stays, since nothing clearly beats it.",
     "not stored": "Nothing is stored.",
@@ -65,6 +67,13 @@ def _outcome_json(outcome: Outcome) -> dict[str, Any]:
     }
 
 
+def _shown_name(instance: Instance) -> str:
+    """A terminal has no room for the operands, which the heading gives. What is left still serves as a filter."""
+    if not sys.stdout.isatty():
+        return instance.name
+    return f"{instance.family}*{instance.name.removeprefix(instance.family).split('_', 4)[-1]}"
+
+
 def _print_outcome(outcome: Outcome) -> None:
     product, result = outcome.product, outcome.result
     counts = collections.Counter("timed" if trial.seconds else trial.status for trial in result.trials)
@@ -76,12 +85,11 @@ def _print_outcome(outcome: Outcome) -> None:
     table = new_table(["Instance", ""], ["us", "GOP/s"])
     for seconds, trial in sorted(((each.seconds or 0, each) for each in shown), key=lambda pair: pair[0]):
         rate = product.operations / seconds / 1e9
-        table.add_row(trial.instance.name, marks.get(trial, ""), f"{seconds * 1e6:.1f}", f"{rate:.1f}")
+        table.add_row(_shown_name(trial.instance), marks.get(trial, ""), f"{seconds * 1e6:.1f}", f"{rate:.1f}")
     lines = [f"INCORRECT: {trial.instance.name}: {trial.reason}" for trial in result.incorrect]
     if result.best is not None and result.best != result.untuned:
         lines.append(f"Head to head, the untuned choice takes {result.best_speedup:.2f}x as long as the first.")
-    winner = None if result.winner is None else result.winner.name
-    lines.append(_DECISIONS[outcome.decision].format(winner=winner, speedup=result.winner_speedup))
+    lines.append(_DECISIONS[outcome.decision])
     print_report(f"{product}, B {'out of' if outcome.cold else 'in'} cache: {tally}", table, *lines, "")
 
 

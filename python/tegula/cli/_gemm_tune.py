@@ -49,8 +49,8 @@ def add_tuning_flags(parser: argparse.ArgumentParser) -> None:
     source.add_argument("--model", metavar="NAME_OR_FOLDER", help="tune a model's layers; reads only its configuration")
     add("--device", default="0", help="0 or cpu, the only device")
     add("--threads", type=int, metavar="N", help="winners apply to this number alone (default: PyTorch's)")
-    add("--seconds", type=float, default=0.5, metavar="S", help="time to spend on a product, at least (default: 0.5)")
-    add("--warm", action="store_true", help="leave B in cache between calls, as a model's weights would not be")
+    add("--seconds", type=float, default=0.5, metavar="S", help="time to spend on each product (default: 0.5)")
+    add("--warm", action="store_true", help="leave B in cache (default: out of it, as a model's weights are)")
     add("--dry-run", action="store_true", help="measure, but store nothing")
     add("--output", metavar="FILE.csv", help="also write every instance's time to this file")
 
@@ -167,10 +167,11 @@ class _Store:
 
 
 @contextlib.contextmanager
-def _progress(done: int, total: int, product: Product) -> Iterator[Callable[[str], None]]:
+def _progress(done: int, total: int, product: Product, began: float) -> Iterator[Callable[[str], None]]:
     """Gives a function that shows the step. The bar goes when the product is done, to make way for its report."""
     with progress_bar() as progress:
         task, redrawn = progress.add_task("", total=total, completed=done), 0.0
+        progress.tasks[0].start_time = began
 
         def show(step: str) -> None:
             nonlocal redrawn
@@ -196,11 +197,12 @@ def run(arguments: argparse.Namespace, chosen: Sequence[Instance] | None, operan
         field = chosen or manifest.instances()
         products = _worth_running(_products(arguments, chosen, operands), field)
         report = Report(_output_path(arguments), as_json=arguments.json)
+        began = time.monotonic()
         try:
             for done, product in enumerate(products):
                 old, cold = store.find(product), _is_weight(product) and not arguments.warm
                 stored = None if old is None else old.instance
-                with _progress(done, len(products), product) as show:
+                with _progress(done, len(products), product, began) as show:
                     try:
                         result = tune(Workload(product, cold=cold), field, stored, arguments.seconds, show)
                     except (MemoryError, RuntimeError) as error:  # PyTorch runs out of memory with the second.

@@ -2,6 +2,7 @@
 
 import importlib.util
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -29,6 +30,8 @@ def _skeleton(name: str) -> tuple[Any, str]:
     """The model with no memory behind its weights, and the type that it would be loaded in."""
     if importlib.util.find_spec("transformers") is None:
         raise RequestError("--model needs transformers: pip install transformers")
+    if name.startswith((".", "/")) and not Path(name).exists():
+        raise RequestError(f"--model must be a name on the hub or a folder that exists, got {name!r}")
     import transformers
 
     transformers.logging.set_verbosity_error()
