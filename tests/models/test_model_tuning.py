@@ -10,7 +10,7 @@ from tiny_models import FAMILIES, build, prompt
 import tegula
 from tegula import _native
 from tegula.gemm.model_products import DEFAULT_ROWS, model_products
-from tegula.gemm.workload import TORCH_TYPES
+from tegula.transformers import quantised_parameter
 
 pytestmark = pytest.mark.usefixtures("own_kernels")
 
@@ -21,21 +21,29 @@ def saved(folder, model, dtype):
     return str(folder)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_the_products_are_those_that_the_accelerated_model_makes(family, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("family", "quantize"), [*((family, None) for family in FAMILIES), ("gpt2", "int8"), ("qwen3_5_moe", "int4")]
+)
+def test_the_products_are_those_that_the_accelerated_model_makes(family, quantize, tmp_path, monkeypatch):
     made, linear = set(), tegula.linear
 
     def spy(x, weight, *arguments, **options):
-        layout = "column" if weight.stride(1) == 1 else "row"
-        made.add((x.shape[:-1].numel(), *weight.shape, x.dtype, weight.dtype, layout))
+        assert x.dtype == torch.bfloat16
+        if isinstance(weight, tegula.PackedWeight):
+            b = f"{weight.quantize}:packed"
+        else:
+            b = "bf16:column" if weight.stride(1) == 1 else "bf16:row"
+        made.add((x.shape[:-1].numel(), *weight.shape, "bf16:row", b))
         return linear(x, weight, *arguments, **options)
 
-    model = tegula.accelerate(build(family, torch.bfloat16))
+    model = build(family, torch.bfloat16)
+    products = model_products(saved(tmp_path, model, torch.bfloat16), [21], None, quantize)
+    tegula.accelerate(model, quantize=quantize)
     monkeypatch.setattr(tegula, "linear", spy)
+    monkeypatch.setattr(quantised_parameter, "linear", spy)
     with torch.no_grad():
         model(prompt(1, 21))
-    products = model_products(saved(tmp_path, model, torch.bfloat16), [21], None)
-    assert {(m, n, k, TORCH_TYPES[a.dtype], TORCH_TYPES[b.dtype], b.layout) for m, n, k, a, b, *_ in products} == made
+    assert {(each.m, each.n, each.k, str(each.a), str(each.b)) for each in products} == made
 
 
 def test_by_default_the_head_gets_one_row(tmp_path):

@@ -86,6 +86,7 @@ class TestList:
         (["--m=0"], "--m must be from 1"),
         (["--k=-4"], "--k must be from 1"),
         (["--group_count=65536"], "--group_count must be from 1 to 65535"),
+        (["--quantize=int4"], "needs --model"),
         (["--device=1"], "--device must be"),
         (["--threads=0"], "--threads must be"),
         (["--A=fp16:nZ"], "--A must be a type"),

@@ -24,6 +24,7 @@ from tegula.gemm.tuner import Result, contenders, tune
 from tegula.gemm.tuning_file import Entry, Setting, UnreadableError
 from tegula.gemm.workload import Workload, memory_needed
 from tegula.testing.checks import torch_threads
+from tegula.transformers.quantisation import SCHEMES
 
 _DEFAULT_M, _DEFAULT_N, _DEFAULT_K = 256, 512, 1024
 _SECONDS_BETWEEN_REDRAWS = 0.1
@@ -47,6 +48,7 @@ def add_tuning_flags(parser: argparse.ArgumentParser) -> None:
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--shapes", type=Path, metavar="FILE.csv", help="tune each row of a table with m, n and k")
     source.add_argument("--model", metavar="NAME_OR_FOLDER", help="tune a model's layers; reads only its configuration")
+    add("--quantize", choices=SCHEMES, help="with --model, as for tegula.accelerate")
     add("--device", default="0", help="0 or cpu, the only device")
     add("--threads", type=int, metavar="N", help="winners apply to this number alone (default: PyTorch's)")
     add("--seconds", type=float, default=0.5, metavar="S", help="time to spend on each product (default: 0.5)")
@@ -81,7 +83,9 @@ def _products(
         dtype, layout = operands[0]
         if dtype not in (None, *FLOAT_TYPES) or layout not in (None, "row"):
             raise CommandError(f"with --model, --A must be the model's type ({', '.join(FLOAT_TYPES)})")
-        return model_products(arguments.model, arguments.m, dtype)
+        return model_products(arguments.model, arguments.m, dtype, arguments.quantize)
+    if arguments.quantize is not None:
+        raise CommandError(f"--quantize needs --model; for one product, give --B={arguments.quantize}")
 
     sizes = _DEFAULT_M, arguments.n or _DEFAULT_N, arguments.k or _DEFAULT_K
     common = Request(*sizes, tuple(operands), arguments.slicing, arguments.group_count, arguments.batch or 1)

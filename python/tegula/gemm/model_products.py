@@ -1,7 +1,7 @@
 """The products that an accelerated model makes, found from its configuration alone."""
 
 import importlib.util
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from tegula.gemm.product import Operand, Product
 from tegula.gemm.request import RequestError
 from tegula.gemm.workload import TORCH_TYPES
 from tegula.transformers.linear import Linear, TransposedLinear
+from tegula.transformers.quantisation import uses_of_matrices, why_float
 
 # One token at a time, and each bucket of prompts from 9 to 512 tokens.
 DEFAULT_ROWS = (1, 16, 32, 64, 128, 256, 512)
@@ -59,30 +60,38 @@ def _build(config: Any) -> nn.Module:
     return model
 
 
-def _layers(model: Any, dtype: str) -> list[_Layer]:
-    layers, head = [], model.get_output_embeddings() if model.can_generate() else None
-    for module in model.modules():
-        if Linear.covers(module):
-            (n, k), layout = module.weight.shape, "column"
-        elif TransposedLinear.covers(module):
-            (k, n), layout = module.weight.shape, "row"
-        else:
-            continue
-        layers.append(_Layer(n, k, Operand(dtype, layout), module is head))
-    return layers
+def _layers(model: Any, dtype: str, quantize: str | None) -> Iterator[_Layer]:
+    """As `accelerate` would choose, were the weights on the CPU."""
+    choices = {
+        module: next((kind(module) for kind in (Linear, TransposedLinear) if kind.covers(module)), None)
+        for module in model.modules()
+    }
+    quantisable = {
+        use.module for uses in uses_of_matrices(model) if not why_float(uses, choices, set()) for use in uses
+    }
+    head = model.get_output_embeddings() if model.can_generate() else None
+    for module, choice in choices.items():
+        if choice is not None and module.weight.numel():
+            n, k = module.weight.shape[:: -1 if choice.transposed else 1]
+            plain = Operand(dtype, "row" if choice.transposed else "column")
+            yield _Layer(
+                n, k, Operand(quantize, "packed") if quantize and module in quantisable else plain, module is head
+            )
 
 
-def model_products(name: str, rows: Sequence[int] | None, dtype: str | None) -> list[Product]:
+def model_products(
+    name: str, rows: Sequence[int] | None, dtype: str | None, quantize: str | None = None
+) -> list[Product]:
     """For each distinct layer and number of rows. By default the head gets one, since `generate` gives it no more."""
     model, declared = _skeleton(name)
     dtype = dtype or declared
     activations = Operand(dtype, "row")
-    goes_to_pytorch = _native.has_matrix_unit(TORCH_TYPES[dtype])
+    has_matrix_unit = _native.has_matrix_unit(TORCH_TYPES[dtype])
     products = [
         Product(m, layer.n, layer.k, activations, layer.weight, activations)
-        for layer in _layers(model, dtype)
+        for layer in dict.fromkeys(_layers(model, dtype, quantize))
         for m in rows or DEFAULT_ROWS[: 1 if layer.is_head else None]
-        if layer.n and layer.k and not (goes_to_pytorch and m > MEMORY_BOUND_ROWS)
+        if not (has_matrix_unit and layer.weight.dtype == dtype and m > MEMORY_BOUND_ROWS)
     ]
     if not products:
         raise RequestError(f"{name} makes no such product on Tegula's kernels")
