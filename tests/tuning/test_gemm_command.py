@@ -1,6 +1,7 @@
 """`tegula gemm` as a user meets it. Where the outcome depends on times, the tests make them up."""
 
 import csv
+import itertools
 import json
 import re
 import sys
@@ -10,7 +11,7 @@ import torch
 from tuning_helpers import chosen, outsiders, product, untuned
 
 from tegula.cli import _gemm_tune
-from tegula.gemm import manifest, tuning_file, workload
+from tegula.gemm import machine, manifest, tuning_file, workload
 from tegula.gemm.manifest import Instance
 from tegula.gemm.tuning_file import Entry, Setting
 from tegula.gemm.workload import Workload
@@ -330,6 +331,13 @@ def test_a_folder_that_cannot_be_written_loses_no_measurement(tune, tuning_path)
     out, err = tune(*ONE_PRODUCT, status=1)
     assert untuned(PRODUCT).name in out
     assert "cannot store" in err
+
+
+@pytest.mark.parametrize(("step", "busy"), [(0, False), (1000, True)])
+def test_a_busy_machine_gets_a_warning(tune, monkeypatch, step, busy):
+    monkeypatch.setattr(machine, "seconds_kept_waiting", itertools.count(0, step).__next__)
+    out, err = tune(*ONE_PRODUCT, "--json")
+    assert json.loads(out)["results"][0]["busy"] == ("idle machine" in err) == busy
 
 
 def test_progress_goes_to_a_terminal_on_stderr(tune, monkeypatch):

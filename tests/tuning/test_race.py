@@ -54,5 +54,13 @@ def test_luck_among_equals_is_seldom_taken_for_a_lead():
     assert sum(leads) <= 1
 
 
+def test_a_lead_that_only_disturbance_gives_does_not_count():
+    wide = itertools.cycle([0.008] * 10 + [0.001])
+    race = Race(
+        lambda each, _: next(wide) if each == "wide" else 0.002, dict(wide=0.008, narrow=0.002), 0, lambda _: None
+    )
+    assert race.duel(["wide", "narrow"])("narrow", "wide") == (4, False)
+
+
 def test_a_steady_but_tiny_lead_does_not_count():
     assert not Machine({"a": 0.001, "b": 0.00102}).race().duel("ab")("a", "b").is_real

@@ -30,6 +30,8 @@ _DECISIONS = {
 class Outcome(NamedTuple):
     product: Product
     cold: bool
+    busy: bool
+    """Whether other work took cores away meanwhile."""
     result: Result
     decision: str
     """One of _DECISIONS."""
@@ -57,6 +59,7 @@ def _outcome_json(outcome: Outcome) -> dict[str, Any]:
     return {
         **outcome.product.as_json(),
         "cold": outcome.cold,
+        "busy": outcome.busy,
         "untuned": _trial_json(result.untuned),
         "previous": _trial_json(result.incumbent),
         "best": _trial_json(result.best),
@@ -95,7 +98,7 @@ def _print_outcome(outcome: Outcome) -> None:
 
 def _print_summary(outcomes: list[Outcome]) -> None:
     table = new_table(["Product", "Result"], ["Untuned, us", "Speed-up"])
-    for product, _, result, decision in outcomes:
+    for product, _, _, result, decision in outcomes:
         untuned = f"{(result.untuned.seconds or 0) * 1e6:.1f}"
         table.add_row(str(product), decision, untuned, f"{result.winner_speedup:.2f}x" if result.winner else "")
     print_report(table, "")

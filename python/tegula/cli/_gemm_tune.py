@@ -28,6 +28,8 @@ from tegula.transformers.quantisation import SCHEMES
 
 _DEFAULT_M, _DEFAULT_N, _DEFAULT_K = 256, 512, 1024
 _SECONDS_BETWEEN_REDRAWS = 0.1
+# Of the time that a product takes to tune, how much its threads may wait for a core.
+_BUSY_SHARE = 0.1
 
 
 def _integers(text: str) -> list[int]:
@@ -206,16 +208,21 @@ def run(arguments: argparse.Namespace, chosen: Sequence[Instance] | None, operan
             for done, product in enumerate(products):
                 old, cold = store.find(product), _is_weight(product) and not arguments.warm
                 stored = None if old is None else old.instance
+                started, waited = time.monotonic(), machine.seconds_kept_waiting()
                 with _progress(done, len(products), product, began) as show:
                     try:
                         result = tune(Workload(product, cold=cold), field, stored, arguments.seconds, show)
                     except (MemoryError, RuntimeError) as error:  # PyTorch runs out of memory with the second.
                         raise CommandError(f"cannot run {product}: {error}") from error
-                report.add(Outcome(product, cold, result, store.put(product, result, old)))
+                busy = machine.seconds_kept_waiting() - waited > _BUSY_SHARE * (time.monotonic() - started)
+                report.add(Outcome(product, cold, busy, result, store.put(product, result, old)))
         finally:
             # After Ctrl-C too.
             report.finish(unfinished=len(products) - len(report.outcomes))
 
+    if disturbed := sum(outcome.busy for outcome in report.outcomes):
+        share = f"{disturbed} of {len(products)} products"
+        _warn(f"threads had to wait for a core in {share}, which distorts the times. Tune again on an idle machine.")
     incorrect = [trial.instance.name for outcome in report.outcomes for trial in outcome.result.incorrect]
     failures = [f"these gave wrong results: {', '.join(dict.fromkeys(incorrect))}"] if incorrect else []
     if failures := [*failures, *filter(None, [store.failure, report.failure])]:

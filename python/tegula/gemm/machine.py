@@ -36,6 +36,15 @@ def cache_bytes() -> int:
     return max(sum(sizes.values()), _TYPICAL_CACHE_BYTES)
 
 
+def seconds_kept_waiting() -> float:
+    """For how long so far this process's threads were ready to run but had no core. 0 if the system does not say."""
+    nanoseconds = 0
+    for thread in Path("/proc/self/task").glob("*"):
+        with contextlib.suppress(OSError, ValueError, IndexError):
+            nanoseconds += int((thread / "schedstat").read_text().split()[1])
+    return nanoseconds / 1e9
+
+
 def available_bytes() -> int:
     with contextlib.suppress(OSError):
         if found := re.search(r"MemAvailable:\s*(\d+) kB", Path("/proc/meminfo").read_text()):

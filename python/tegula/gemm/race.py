@@ -74,7 +74,9 @@ class Race(Generic[Contender]):
         def lead(one: Contender, other: Contender) -> Lead:
             ratio = speedup(times[one], times[other])
             signs = [1 if own < theirs else -1 for own, theirs in zip(times[one], times[other], strict=True)]
-            return Lead(ratio, ratio >= _LEAST_SPEEDUP and sum(signs) >= _LEAST_DEVIATIONS * math.sqrt(len(signs)))
+            is_steady = sum(signs) >= _LEAST_DEVIATIONS * math.sqrt(len(signs))
+            # While cores are scarce, whatever uses fewer threads wins most rounds, but not the undisturbed ones.
+            return Lead(ratio, ratio >= _LEAST_SPEEDUP and is_steady and min(times[one]) < min(times[other]))
 
         return lead
 
