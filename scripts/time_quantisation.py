@@ -1,13 +1,14 @@
 """Measures the speed and the memory of a language model after tegula.accelerate, with and without quantisation.
 
-The forms take turns at a prompt and at the tokens that follow it. Memory is what loading, accelerating and running one
-form adds to the resident size of a fresh process.
+The forms take turns at a prompt and at the tokens that follow it. Memory is the change in the resident size of a fresh
+process, from running the float model to running the quantised one.
 """
 
 import argparse
 import multiprocessing
 import statistics
 import time
+import warnings
 from typing import Any
 
 import torch
@@ -15,9 +16,10 @@ from transformers import AutoModelForCausalLM
 from transformers.utils import logging
 
 import tegula
-from tegula.bench.memory import resident_mib
+from tegula.bench.memory import reset_peak, resident_mib
 from tegula.bench.timing import speedup
 from tegula.cli._machine import describe_machine
+from tegula.transformers.memory import trim_heap
 from tegula.transformers.quantisation import SCHEMES
 from tegula.transformers.seeded import seeded_prompt, seeded_qwen
 
@@ -38,6 +40,7 @@ def parse_arguments() -> argparse.Namespace:
 def load(arguments: argparse.Namespace, quantize: str | None) -> Any:
     logging.set_verbosity_error()
     logging.disable_progress_bar()
+    warnings.filterwarnings("ignore", ".*past_key_values")  # Its new name is unknown to older releases.
     dtype = getattr(torch, arguments.dtype)
     model = (
         AutoModelForCausalLM.from_pretrained(arguments.model, dtype=dtype) if arguments.model else seeded_qwen(dtype)
@@ -57,19 +60,22 @@ def run(model: Any, prompt_tokens: int) -> tuple[float, float]:
     return seconds[0] / prompt_tokens, statistics.median(seconds[1:])
 
 
-def added_mib(arguments: argparse.Namespace, quantize: str | None) -> tuple[float, float]:
-    """At the end, and at the peak."""
-    before = resident_mib()
-    model = load(arguments, quantize)
+def memory_change(arguments: argparse.Namespace, scheme: str) -> str:
+    model = load(arguments, None)
+    size = sum(weight.nbytes for weight in model.parameters()) / 2**20
     run(model, 8)
-    return resident_mib() - before, resident_mib("VmHWM") - before
+    trim_heap()
+    reset_peak()
+    before = resident_mib()
+    run(tegula.accelerate(model, quantize=scheme), 8)
+    after, peak = resident_mib() - before, resident_mib("VmHWM") - before
+    return f"{scheme}: with {size:.0f} MiB of weights, {after:+.0f} MiB resident, and {peak:+.0f} at the peak"
 
 
 def print_memory(arguments: argparse.Namespace) -> None:
-    for form in FORMS:
+    for scheme in SCHEMES:
         with multiprocessing.get_context("spawn").Pool(1) as pool:
-            resident, peak = pool.apply(added_mib, (arguments, form))
-        print(f"{form or arguments.dtype:8} {resident:5.0f} MiB resident, {peak:5.0f} at the peak")
+            print(pool.apply(memory_change, (arguments, scheme)))
 
 
 def print_speed(arguments: argparse.Namespace) -> None:

@@ -4,22 +4,21 @@ The step is forward, backward and AdamW, with gradient checkpointing. The two fo
 """
 
 import argparse
-import ctypes
 import statistics
 import sys
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 import peft
 import torch
 from transformers.utils import logging
 
 import tegula
-from tegula.bench.memory import resident_mib
+from tegula.bench.memory import reset_peak, resident_mib
 from tegula.bench.timing import speedup
 from tegula.cli._machine import describe_machine
 from tegula.transformers.delta_layer import GPU_PACKAGES
+from tegula.transformers.memory import trim_heap
 from tegula.transformers.seeded import seeded_prompt, seeded_qwen
 
 FORMS = {"PyTorch": tegula.restore, "Tegula": tegula.accelerate}
@@ -44,8 +43,8 @@ def build(dtype: torch.dtype, rank: int) -> torch.nn.Module:
 
 def peak_growth_mib(step: Callable[[], None]) -> float:
     """How far one step lifts the process's resident memory, once the allocator has returned what is free."""
-    ctypes.CDLL(None).malloc_trim(0)
-    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    trim_heap()
+    reset_peak()
     before = resident_mib()
     step()
     return resident_mib("VmHWM") - before

@@ -6,6 +6,7 @@ import io
 import math
 import pickle
 import weakref
+from pathlib import Path
 
 import peft
 import pytest
@@ -107,6 +108,23 @@ def test_the_float_weights_are_freed_at_once(scheme):
     assert freed == {f"{name}.weight" for name, module in model.named_modules() if isinstance(module, nn.Linear)}
 
 
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_a_mapped_checkpoint_is_let_go(tmp_path, mode):
+    def is_mapped():
+        return str(tmp_path) in Path("/proc/self/maps").read_text()
+
+    plain, model = build("llama", tie_word_embeddings=True), build("llama", tie_word_embeddings=True)
+    torch.save(plain.state_dict(), tmp_path / "weights.pt")
+    model.load_state_dict(torch.load(tmp_path / "weights.pt", mmap=True), assign=True)
+    assert is_mapped()
+    with mode():
+        tegula.accelerate(model, quantize="int8")
+    assert not is_mapped()
+    assert model.lm_head.weight.data_ptr() == model.model.embed_tokens.weight.data_ptr()
+    assert not any(weight.is_inference() for weight in model.parameters())
+    assert torch.equal(prompt_then_tokens(model), prompt_then_tokens(quantise_beside(plain)))
+
+
 def write_to_a_view(model, _):
     model.lm_head.weight.data[0].zero_()
 
@@ -185,6 +203,15 @@ def test_the_other_weights_can_be_loaded_and_the_type_changed():
     assert_near(prompt_then_tokens(fast.to("cpu").float()), prompt_then_tokens(plain))
     assert {weight.dtype for weight in fast.half().parameters()} == {torch.float16}
     assert_near(prompt_then_tokens(fast), prompt_then_tokens(plain).half(), 1e-2)
+
+
+@may_unpack
+def test_a_weight_can_be_looked_at():
+    plain = nn.Linear(8, 5)
+    weight = quantise_beside(plain).weight
+    assert repr(weight) == "QuantisedParameter(int8, shape=[5, 8], dtype=torch.float32)"
+    assert weight[1].tolist() == plain.weight[1].tolist()
+    assert f"{plain.weight[1, 0]:.4f}" in repr(weight[1])
 
 
 def test_a_layer_that_is_given_a_float_weight_is_an_ordinary_layer_again():

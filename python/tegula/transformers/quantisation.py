@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from tegula._packed_weight import pack_weight
 from tegula.transformers.guards import guard
 from tegula.transformers.linear import Linear
+from tegula.transformers.memory import copy_out_of_files, trim_heap
 from tegula.transformers.quantised_parameter import QuantisedParameter, quantised_parameters
 from tegula.transformers.replacement import STATE, Replacement, fits
 
@@ -111,6 +112,7 @@ def quantised(weight: Tensor, quantize: str, transposed: bool, name: str) -> Qua
 
 def exchange(model: nn.Module, copies: list[tuple[list[Use], QuantisedParameter]]) -> None:
     """The model works, and is guarded, after each step."""
+    copy_out_of_files(model, [uses[0].weight for uses, _ in copies])
     layers = {use.module for uses, _ in copies for use in uses}
     for module in model.modules():
         if not layers.isdisjoint(module.modules()) or quantised_parameters(module):
@@ -118,6 +120,7 @@ def exchange(model: nn.Module, copies: list[tuple[list[Use], QuantisedParameter]
     for uses, weight in copies:
         for use in uses:
             use.module._parameters[use.key] = cast(nn.Parameter, weight)
+    trim_heap()
 
 
 def describe_weights(model: nn.Module) -> tuple[dict[str, str], dict[str, str]]:

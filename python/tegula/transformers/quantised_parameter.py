@@ -88,6 +88,9 @@ class ReadOnly(Tensor):
     def data(self, _values: Tensor) -> None:
         refuse("change a weight", self.label)
 
+    def tolist(self) -> Any:
+        return self.read().tolist()
+
     # Serialisers reach for the memory by one of these.
     def _refuse_saving(self, *_: object) -> NoReturn:
         refuse("save the weights", self.label)
