@@ -52,6 +52,11 @@ constexpr Family family(const char* name, const char* numbered_name, bool (*suit
           numbered_name};
 }
 
+// Bytes pack so quickly that only a c too narrow for a vector is worth transposing.
+bool suits_integers(const Instance& instance, const Problem& problem) {
+  return !instance.is_transposed || (2 * problem.c.cols <= simd::kLanes && problem.c.rows > problem.c.cols);
+}
+
 // The others are for the tuner to find.
 bool never(const Instance& /*instance*/, const Problem& /*problem*/) { return false; }
 
@@ -70,7 +75,7 @@ extern constinit const Family optimized_matmul_padding_ab =
     family<Packs::always, Packs::always>("optimized_matmul_padding_ab", "06_optimized_matmul_padding_ab", never);
 
 extern constinit const Family quant_matmul =
-    family<Packs::natural, Packs::natural>("quant_matmul", "12_quant_matmul", suits_orientation);
+    family<Packs::natural, Packs::natural>("quant_matmul", "12_quant_matmul", suits_integers);
 extern constinit const Family weight_only_matmul =
     family<Packs::natural, Packs::natural>("weight_only_matmul", nullptr, suits_orientation);
 

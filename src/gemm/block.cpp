@@ -52,8 +52,9 @@ class Block {
         panel_count_(ceil_div(cols.size(), width_)),
         row_group_(is_shallow(instance, problem) ? height_ : kRowGroup),
         block_depth_(even_depth(instance.block.n * instance.block.k / (panel_count_ * width_))),
-        piece_depth_(feed_ == Feed::by_piece ? std::min(block_depth_, kPieceDepthPerPanel * panel_count_)
-                                             : block_depth_),
+        piece_depth_(feed_ == Feed::by_piece
+                         ? std::min(block_depth_, kPieceDepthPerPanel * panel_count_ * recipe_.a_run)
+                         : block_depth_),
         reads_b_(packing.b == Packs::never && is_readable(problem.b)) {
     const bool is_one_pass = depth.size() <= block_depth_;
     sums_ = Tile::uninitialised(scratch_, is_one_pass ? std::min(row_group_, rows.size()) : rows.size(),

@@ -1,7 +1,8 @@
 #pragma once
 
 // The formats of quantised weights, whose layout is in quantised.h. `decode` gives code - zero / 16, exactly, for one
-// of a step's kParts words of `a` and for a vector of the panel's columns, from `col` on.
+// of a step's kParts words of `a` and for a vector of the panel's columns, from `col` on. With SparesMultipliers it
+// may take more instructions, but none that compete with the product.
 
 #include "gemm/problem.h"
 #include "gemm/quantised.h"
@@ -21,6 +22,7 @@ TEGULA_INLINE simd::F32 offset_of(simd::U32 header) {
 struct Int8Codes : PlainFormat {
   static constexpr int kParts = gemm::CodeLayout::kStep;
   static constexpr Index kStepBytes = gemm::CodeLayout::step_bytes(DType::i8);
+  template <bool SparesMultipliers = false>
   TEGULA_INLINE static simd::F32 decode(const std::byte* step, Index col, int part, simd::F32 /*offset*/) {
     return __builtin_convertvector(simd::load_i8(step + part * gemm::CodeLayout::kWidth + col), simd::F32);
   }
@@ -31,11 +33,12 @@ struct Int8Codes : PlainFormat {
 struct Int4Codes : PlainFormat {
   static constexpr int kParts = gemm::CodeLayout::kStep;
   static constexpr Index kStepBytes = gemm::CodeLayout::step_bytes(DType::i4);
+  template <bool SparesMultipliers = false>
   TEGULA_INLINE static simd::F32 decode(const std::byte* step, Index col, int part, simd::F32 offset) {
     const auto to_float = [](simd::U32 x) { return __builtin_convertvector(simd::bits_as<simd::I32>(x), simd::F32); };
     const auto word = simd::load<simd::U32>(step + 4 * col);
-    if (part == 0) return to_float(word & 15) + offset;
     if (part == kParts - 1) return to_float(word >> 28) + offset;
+    if (part == 0 || SparesMultipliers) return to_float(word >> 4 * part & 15) + offset;
     // The code stays where it is, and the multiplication shifts it for nothing.
     return simd::fma(to_float(word & 15U << 4 * part), simd::broadcast(1.0f / static_cast<float>(1 << 4 * part)),
                      offset);
@@ -49,9 +52,11 @@ struct PairsOf {
   static constexpr int kParts = Codes::kParts / 2;
   static constexpr Index kStepBytes = Codes::kStepBytes;
   static constexpr auto multiply_add = Bf16DotFormat::multiply_add;
+  template <bool SparesMultipliers = false>
   TEGULA_INLINE static simd::F32 decode(const std::byte* step, Index col, int part, simd::F32 offset) {
-    const auto first = simd::bits_as<simd::U32>(Codes::decode(step, col, 2 * part, offset));
-    const auto second = simd::bits_as<simd::U32>(Codes::decode(step, col, 2 * part + 1, offset));
+    const auto first = simd::bits_as<simd::U32>(Codes::template decode<SparesMultipliers>(step, col, 2 * part, offset));
+    const auto second =
+        simd::bits_as<simd::U32>(Codes::template decode<SparesMultipliers>(step, col, 2 * part + 1, offset));
     return simd::bits_as<simd::F32>(first >> 16 | second);
   }
 };

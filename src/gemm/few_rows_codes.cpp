@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 
 #include "gemm/codes.h"
 #include "gemm/epilogue.h"
@@ -21,13 +22,13 @@ using simd::kLanes;
 
 constexpr int kPanelVectors = CodeLayout::kWidth / kLanes;
 constexpr int kMostSums = simd::kRegisters * 3 / 4;
-constexpr int kTallest = std::min(kMostSums / kPanelVectors, 6);
+constexpr int kTallest = std::min(kMostSums / kPanelVectors, 12);
 static_assert(kStreams * CodeLayout::kWidth == CodeLayout::kBundle);
 
 // How many streams a tile of this height has registers for.
 constexpr int streams_at_once(int rows) {
   int streams = kStreams;
-  while (rows * streams * kPanelVectors > kMostSums) streams /= 2;
+  while (streams > 1 && (rows + 1) * streams * kPanelVectors > kMostSums + 2) streams /= 2;
   return streams;
 }
 
@@ -41,11 +42,10 @@ struct Bundle {
 };
 
 template <class Codes, int Rows, int Streams>
-TEGULA_INLINE void multiply_panels(const Bundle bundle, const Tile& a, const CodeLayout& layout) {
+TEGULA_INLINE void multiply_panels(const Bundle bundle, const float* words, const CodeLayout& layout) {
   constexpr int kVectors = Streams * kPanelVectors;
+  constexpr bool kIsBoundByProducts = Rows * Codes::kParts >= (kLanes == 16 ? 4 : 5) * CodeLayout::kStep;
   const std::byte* b = bundle.b;
-  const float* words = a.data;
-  const Index a_stride = a.stride;
   const auto in_stream = [&](const std::byte* first, Index vector) __attribute__((always_inline)) {
     return first + vector / kPanelVectors * bundle.b_spacing;
   };
@@ -61,15 +61,17 @@ TEGULA_INLINE void multiply_panels(const Bundle bundle, const Tile& a, const Cod
     b += CodeLayout::kHeaderBytes;
 
     Sums<F32, Rows, kVectors> sums{};
-    for (Index step = std::min(layout.group_steps, layout.steps - done); step > 0; --step, b += Codes::kStepBytes) {
+    for (Index step = std::min(layout.group_steps, layout.steps - done); step > 0;
+         --step, b += Codes::kStepBytes, words += Index{Rows} * Codes::kParts) {
       TEGULA_UNROLL for (Index stream = 0; stream < Streams; ++stream) {
         TEGULA_UNROLL for (Index line = 0; line < Codes::kStepBytes; line += kCacheLine) {
           simd::prefetch(b + stream * bundle.b_spacing, line + kBytesAhead);
         }
       }
-      TEGULA_UNROLL for (int part = 0; part < Codes::kParts; ++part, ++words) {
-        add_outer_product<Codes>(sums, words, a_stride, [&](Index vector) __attribute__((always_inline)) {
-          return Codes::decode(in_stream(b, vector), col_of(vector), part, offsets[vector]);
+      TEGULA_UNROLL for (int part = 0; part < Codes::kParts; ++part) {
+        add_outer_product<Codes>(sums, words + part, Codes::kParts, [&](Index vector) __attribute__((always_inline)) {
+          return Codes::template decode<kIsBoundByProducts>(in_stream(b, vector), col_of(vector), part,
+                                                            offsets[vector]);
         });
       }
     }
@@ -82,34 +84,40 @@ TEGULA_INLINE void multiply_panels(const Bundle bundle, const Tile& a, const Cod
 }
 
 template <class Codes, int Rows>
-void multiply_bundle(Bundle bundle, const Tile& a, const CodeLayout& layout) {
+void multiply_bundle(Bundle bundle, const float* words, const CodeLayout& layout) {
   constexpr int kAtOnce = streams_at_once(Rows);
 #pragma GCC unroll 1
   for (int stream = 0; stream < kStreams; stream += kAtOnce) {
-    multiply_panels<Codes, Rows, kAtOnce>(bundle, a, layout);
+    multiply_panels<Codes, Rows, kAtOnce>(bundle, words, layout);
     bundle.b += kAtOnce * bundle.b_spacing;
     bundle.c += kAtOnce * bundle.c_spacing;
   }
 }
 
-// The words of `a`, with zeros where the weight's groups are padded.
+// Arranges a tile's rows of `a` as its kernel reads them: step after step, and in each the words of row after row. They
+// are zero where the weight's groups are padded.
 template <class Codes>
-Tile arrange_rows(Scratch& scratch, const MatrixView& a, const CodeLayout& layout) {
+void arrange_rows(float* words, const MatrixView& a, const CodeLayout& layout) {
   const auto load = Codes::kParts == CodeLayout::kStep ? load_tile : load_pairs;
-  const Tile words = Tile::zeros(scratch, a.rows, layout.steps * Codes::kParts + Tile::kPadding);
+  Scratch scratch;
+  const Tile rows = Tile::zeros(scratch, a.rows, layout.steps * Codes::kParts);
   if (layout.group_size % CodeLayout::kStep == 0) {
-    load(words, a);
-    return words;
+    load(rows, a);
+  } else {
+    for (Index group = 0; group < layout.groups; ++group) {
+      load({rows.data + group * layout.group_steps * Codes::kParts, rows.rows, rows.cols, rows.stride},
+           a.col_range(layout.group(group)));
+    }
   }
-  for (Index group = 0; group < layout.groups; ++group) {
-    load({words.data + group * layout.group_steps * Codes::kParts, words.rows, words.cols, words.stride},
-         a.col_range(layout.group(group)));
+  for (Index word = 0; word < rows.cols; word += Codes::kParts) {
+    for (Index row = 0; row < rows.rows; ++row, words += Codes::kParts) {
+      std::memcpy(words, rows[row] + word, Codes::kParts * sizeof(float));
+    }
   }
-  return words;
 }
 
 template <class Codes>
-void stream_block(const Problem& problem, Range rows, Range cols) {
+void stream_block(const Problem& problem, Range cols) {
   static constexpr auto kByRows = []<int... Row>(std::integer_sequence<int, Row...>) {
     return std::array{multiply_bundle<Codes, Row + 1>...};
   }(std::make_integer_sequence<int, kTallest>{});
@@ -117,55 +125,73 @@ void stream_block(const Problem& problem, Range rows, Range cols) {
   const CodeLayout layout = code_layout(problem);
   const Index length = ceil_div(cols.size(), CodeLayout::kBundle);  // of a stream, in panels
   Scratch scratch;
-  const Tile a = arrange_rows<Codes>(scratch, problem.a.row_range(rows), layout);
-  const Tile sums = Tile::uninitialised(scratch, a.rows, length * CodeLayout::kBundle + Tile::kPadding);
+  const Index height = problem.a.rows;
+  const Index tiles = ceil_div(height, kTallest);
+  const Index row_words = layout.steps * Codes::kParts;
+  auto* words = scratch.take<float>(height * row_words);
+  for (Index tile = 0; tile < tiles; ++tile) {
+    const Range rows = share(height, tiles, tile);
+    arrange_rows<Codes>(words + rows.begin * row_words, problem.a.row_range(rows), layout);
+  }
+
+  const Tile sums = Tile::uninitialised(scratch, height, length * CodeLayout::kBundle + Tile::kPadding);
   const auto* b = static_cast<const std::byte*>(problem.b.data) + cols.begin / CodeLayout::kWidth * layout.panel_bytes;
   for (Index panel = 0; panel < length; ++panel, b += layout.panel_bytes) {
-    for (Index row = 0, height = 0; row < a.rows; row += height) {
-      height = next_height(a.rows - row, kTallest);
-      const Bundle bundle{b, length * layout.panel_bytes, sums[row] + panel * CodeLayout::kWidth,
+    for (Index tile = 0; tile < tiles; ++tile) {
+      const Range rows = share(height, tiles, tile);
+      const Bundle bundle{b, length * layout.panel_bytes, sums[rows.begin] + panel * CodeLayout::kWidth,
                           length * CodeLayout::kWidth, sums.stride};
-      kByRows[height - 1](bundle, a.row_range({row, row + height}), layout);
+      kByRows[rows.size() - 1](bundle, words + rows.begin * row_words, layout);
     }
   }
-  finish_block(problem, sums.corner(a.rows, cols.size()), rows.begin, cols.begin);
+  finish_block(problem, sums.corner(height, cols.size()), 0, cols.begin);
+}
+
+// Pairs of bf16 take longer to decode, and half as long to multiply.
+bool uses_pairs([[maybe_unused]] const Problem& problem) {
+#ifdef TEGULA_HAS_BF16
+  return problem.a.dtype == DType::bf16 && problem.a.rows >= 3;
+#else
+  return false;
+#endif
 }
 
 template <class Codes>
-void stream_block_of(const Problem& problem, Range rows, Range cols) {
+void stream_block_of(const Problem& problem, Range cols) {
 #ifdef TEGULA_HAS_BF16
-  // Pairs take longer to decode, and half as long to multiply.
-  constexpr Index kRowsWorthPairs = 3;
-  if (problem.a.dtype == DType::bf16 && rows.size() >= kRowsWorthPairs) {
-    return stream_block<PairsOf<Codes>>(problem, rows, cols);
+  if (uses_pairs(problem)) {
+    return stream_block<PairsOf<Codes>>(problem, cols);
   }
 #endif
-  stream_block<Codes>(problem, rows, cols);
+  stream_block<Codes>(problem, cols);
 }
 
-Index words_kept(const Instance& instance, const Problem& problem) {
-  const Index padded_depth = code_layout(problem).steps * CodeLayout::kStep + 2 * Tile::kPadding;
-  return std::min(problem.a.rows, instance.block.m) * padded_depth;
-}
+Index padded_depth(const Problem& problem) { return code_layout(problem).steps * CodeLayout::kStep + Tile::kPadding; }
 
 const char* refusal(const Instance& instance, const Problem& problem) {
-  if (problem.a.cols == 0) return "there is nothing to sum";
-  return words_kept(instance, problem) <= 2 * kMostElementsKept ? nullptr : "a is too large for the cache";
+  if (problem.a.rows > instance.block.m) return "a has too many rows";
+  if (problem.a.rows * padded_depth(problem) > kMostElementsKept) return "a is too large for the cache";
+  return problem.a.cols > 0 ? nullptr : "there is nothing to sum";
 }
 
-bool suits(const Instance& /*instance*/, const Problem& problem) { return problem.a.rows <= 2 * Index{kTallest}; }
+// Each tile of rows decodes the weight again, where the blocked loops decode it once but cannot overlap that with work.
+bool suits(const Instance& /*instance*/, const Problem& problem) {
+  const Index tiles = problem.b.dtype == DType::i8 ? 3 : 2;
+  return problem.a.rows <= (uses_pairs(problem) ? tiles * kTallest * 2 / 3 : tiles * kTallest);
+}
 
 Index workspace(const Instance& instance, const Problem& problem) {
-  const auto& [m, n, k] = instance.block;
+  const Index rows = problem.a.rows;
   // Pairs of a strided `a` pass through a square.
-  const Index words = words_kept(instance, problem) + m * (n + Tile::kPadding) + kLanes * round_up(m, Tile::kPadding);
-  return words * Index{sizeof(float)} + epilogue_workspace(m, n);
+  const Index arranging = std::min<Index>(rows, kTallest) * padded_depth(problem) + kLanes * Tile::kPadding;
+  const Index words = rows * padded_depth(problem) + std::max(arranging, rows * (instance.block.n + Tile::kPadding));
+  return words * Index{sizeof(float)} + epilogue_workspace(rows, instance.block.n);
 }
 
 void run(const Instance& instance, const Problem& problem) {
   const gemm::Tiling tiling{instance.block.m, instance.block.n, instance.block.m, CodeLayout::kBundle, false};
   const auto stream = problem.b.dtype == DType::i4 ? stream_block_of<Int4Codes> : stream_block_of<Int8Codes>;
-  gemm::for_each_block(problem, tiling, [&](const Problem& item, Range rows, Range cols) { stream(item, rows, cols); });
+  gemm::for_each_block(problem, tiling, [&](const Problem& item, Range /*rows*/, Range cols) { stream(item, cols); });
 }
 
 }  // namespace

@@ -72,7 +72,7 @@ Tile arrange_rows(Scratch& scratch, const MatrixView& a) {
     for (Index word = 0; word < count; word += kLanes) {
       const U32 vector = words_along<Format>(a, row, word * Format::kRun);
       simd::store(words[row] + word, vector);
-      if constexpr (Format::kShift != 0) excess = Format::multiply_add(U32{} + Format::kShift, vector, excess);
+      if constexpr (Format::kShift != 0) excess = add_excess<Format>(vector, excess);
     }
     simd::store(words[row] - 1, simd::sum(excess));
   }
@@ -100,14 +100,16 @@ void multiply_block(const Problem& problem, Range rows, Range cols) {
   finish_integers(problem, sums, rows.begin, cols.begin);
 }
 
-const char* refusal(const Instance& /*instance*/, const Problem& problem) {
+const char* refusal(const Instance& instance, const Problem& problem) {
+  if (problem.a.rows > instance.block.m) return "a has too many rows";
   if (problem.a.cols > kDeepestNarrowSum) return "the sums may need more than 32 bits";
-  return few_rows_refusal(problem, problem.b.row_stride);
+  if (problem.a.rows * problem.a.cols > 2 * kMostElementsKept) return "a is too large for the cache";
+  return problem.b.row_stride == 1 ? nullptr : "b has another layout";
 }
 
 // Each result costs a sum across a vector, which short columns do not repay.
 bool suits(const Instance& /*instance*/, const Problem& problem) {
-  return problem.a.rows <= 8 && problem.a.cols >= 128;
+  return problem.a.rows <= std::min(problem.a.cols / 64, kMostRowsKept);
 }
 
 Index workspace(const Instance& instance, const Problem& problem) {

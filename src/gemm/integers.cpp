@@ -57,21 +57,34 @@ void integer_kernel(const MicroTile& tile) {
   }
 }
 
-// The word at column k of each of a vector of neighbouring rows, which lie side by side. It is zero past the edges.
+// A word for each of a vector of bytes that lie side by side, and the bytes `stride` apart behind them.
 template <class Format>
-TEGULA_INLINE U32 words_across(const MatrixView& matrix, Index row, Index k) {
+TEGULA_INLINE U32 interleave(const std::int8_t* first, Index stride) {
   constexpr int kBits = 32 / Format::kRun;
   U32 words{};
   TEGULA_UNROLL for (int part = 0; part < Format::kRun; ++part) {
-    if (k + part >= matrix.cols) break;
-    const auto* first = static_cast<const std::int8_t*>(matrix.data) + (k + part) * matrix.col_stride + row;
-    std::array<std::int8_t, kLanes> ragged{};
-    const bool is_ragged = row + kLanes > matrix.rows;
-    if (is_ragged) [[unlikely]]
-      std::memcpy(ragged.data(), first, matrix.rows - row);
-    words |= (bits_as<U32>(simd::load_i8(is_ragged ? ragged.data() : first)) & ((1U << kBits) - 1)) << part * kBits;
+    words |= (bits_as<U32>(simd::load_i8(first + part * stride)) & ((1U << kBits) - 1)) << part * kBits;
   }
   return words;
+}
+
+template <class Format>
+[[gnu::noinline]] U32 ragged_words_across(const MatrixView& matrix, Index row, Index k) {
+  std::array<std::int8_t, Format::kRun * kLanes> bytes{};
+  for (Index part = 0; part < std::min<Index>(Format::kRun, matrix.cols - k); ++part) {
+    std::memcpy(&bytes[part * kLanes], matrix.at(row, k + part), std::min<Index>(kLanes, matrix.rows - row));
+  }
+  return interleave<Format>(bytes.data(), kLanes);
+}
+
+// The word at column k of each of a vector of neighbouring rows, which lie side by side. It is zero past the edges.
+template <class Format>
+TEGULA_INLINE U32 words_across(const MatrixView matrix, Index row, Index k) {
+  if (row + kLanes > matrix.rows || k + Format::kRun > matrix.cols) [[unlikely]] {
+    return ragged_words_across<Format>(MatrixView(matrix), row, k);
+  }
+  return interleave<Format>(static_cast<const std::int8_t*>(matrix.data) + k * matrix.col_stride + row,
+                            matrix.col_stride);
 }
 
 bool lies_across(const MatrixView& matrix) { return matrix.row_stride == 1 && matrix.col_stride != 1; }
@@ -108,53 +121,55 @@ void pack_a(const Tile& tile, const MatrixView& matrix) {
   }
 }
 
-// Fills one vector of a step's rows from `columns`, which is b transposed.
-template <class Format, bool Across>
-TEGULA_INLINE void pack_step(float* to, Index stride, const MatrixView& columns, Index col, Index k) {
-  U32 excess{};
-  const auto append = [&](U32 words) __attribute__((always_inline)) {
-    simd::store(to, words);
-    to += stride;
-    if constexpr (Format::kShift != 0) excess = Format::multiply_add(U32{} + Format::kShift, words, excess);
-  };
-  for (Index word = 0; word < kStepWords; word += Across ? 1 : kLanes) {
-    const Index first = k + word * Format::kRun;
-    if constexpr (Across) {
-      append(words_across<Format>(columns, col, first));
-    } else {
-      const auto square = transposed_square([&](Index line) __attribute__((always_inline)) {
-        simd::prefetch(columns.data, (col + kLanes + line) * columns.row_stride + first);
-        return col + line < columns.rows ? words_along<Format>(columns, col + line, first) : U32{};
-      });
-      TEGULA_UNROLL for (const F32& words : square) append(bits_as<U32>(words));
+// These two fill the panels from `columns`, which is b transposed, and read it in the order in which it lies.
+template <class Format>
+void pack_across(const Panels panels, const MatrixView columns) {
+  constexpr Index kRowsAhead = 16;
+  for (Index word = 0; word < round_up(ceil_div(columns.cols, Format::kRun), kStepWords); ++word) {
+    const Index k = word * Format::kRun;
+    for (Index row = k + kRowsAhead; row < std::min(k + kRowsAhead + Format::kRun, columns.cols); ++row) {
+      prefetch_row(columns.transposed(), row);
+    }
+    for (Index panel = 0, first = 0; first < columns.rows; ++panel, first += panels.width) {
+      const Tile step = panels.words(panel, word / kStepWords, kStepRows<Format>);
+      for (Index col = 0; col < std::min(panels.width, columns.rows - first); col += kLanes) {
+        const U32 words = words_across<Format>(columns, first + col, k);
+        simd::store(step[word % kStepWords] + col, words);
+        if constexpr (Format::kShift != 0) {
+          float* excess = step[kStepWords] + col;
+          simd::store(excess, add_excess<Format>(words, word % kStepWords == 0 ? U32{} : simd::load<U32>(excess)));
+        }
+      }
     }
   }
-  if constexpr (Format::kShift != 0) simd::store(to, excess);
+}
+
+template <class Format>
+void pack_along(const Panels panels, const MatrixView columns) {
+  constexpr Index kSpan = Index{Format::kRun} * kLanes;
+  for (Index col = 0; col < columns.rows; col += kLanes) {
+    float* to = panels.words(col / panels.width, 0, 0).data + col % panels.width;
+    for (Index k = 0; k < columns.cols;) {
+      U32 excess{};
+      for (Index word = 0; word < kStepWords; word += kLanes, k += kSpan) {
+        const auto square = transposed_square([&](Index line) __attribute__((always_inline)) {
+          simd::prefetch(columns.data, (col + kLanes + line) * columns.row_stride + k);
+          return col + line < columns.rows ? words_along<Format>(columns, col + line, k) : U32{};
+        });
+        TEGULA_UNROLL for (const F32& words : square) {
+          simd::store(std::exchange(to, to + panels.width), words);
+          if constexpr (Format::kShift != 0) excess = add_excess<Format>(bits_as<U32>(words), excess);
+        }
+      }
+      if constexpr (Format::kShift != 0) simd::store(std::exchange(to, to + panels.width), excess);
+    }
+  }
 }
 
 template <class Format>
 void pack_b(const Panels& panels, const Problem& problem, Range depth, Range cols) {
-  constexpr Index kRun = kStepWords * Format::kRun;
   const MatrixView columns = problem.b.row_range(depth).col_range(cols).transposed();
-  const auto place = [&](Index col, Index k) {
-    return panels.words(col / panels.width, k / kRun, 0).data + col % panels.width;
-  };
-  // Either way, b is read in the order in which it lies.
-  if (lies_across(columns)) {
-    for (Index k = 0; k < columns.cols; k += kRun) {
-      for (Index row = k + kRun; row < std::min(k + 2 * kRun, columns.cols); ++row)
-        prefetch_row(columns.transposed(), row);
-      for (Index col = 0; col < columns.rows; col += kLanes)
-        pack_step<Format, true>(place(col, k), panels.width, columns, col, k);
-    }
-    return;
-  }
-  for (Index col = 0; col < columns.rows; col += kLanes) {
-    float* to = place(col, 0);
-    for (Index k = 0; k < columns.cols; k += kRun, to += kStepRows<Format> * panels.width) {
-      pack_step<Format, false>(to, panels.width, columns, col, k);
-    }
-  }
+  (lies_across(columns) ? pack_across<Format> : pack_along<Format>)(panels, columns);
 }
 
 }  // namespace

@@ -41,6 +41,12 @@ struct Int8Quads : Int16Pairs {
 };
 #endif
 
+// What the shift of the other factor adds to the products with these words.
+template <class Format>
+TEGULA_INLINE simd::U32 add_excess(simd::U32 words, simd::U32 excess) {
+  return Format::multiply_add(simd::U32{} + Format::kShift, words, excess);
+}
+
 // Calls function(format), with the fastest that the CPU has.
 template <class Function>
 auto with_integer_format(Function function) {
@@ -50,21 +56,26 @@ auto with_integer_format(Function function) {
   return function(Int16Pairs{});
 }
 
-// A vector of words along one row of a matrix, from column k on, with zeros past its end.
 template <class Format>
-TEGULA_INLINE simd::U32 words_along(const MatrixView& matrix, Index row, Index k) {
-  constexpr Index kBytes = Index{Format::kRun} * simd::kLanes;
-  const auto* first = static_cast<const std::int8_t*>(matrix.data) + row * matrix.row_stride;
-  if (matrix.col_stride == 1 && k + kBytes <= matrix.cols) [[likely]]
-    return Format::widen(first + k);
-  std::array<std::int8_t, kBytes> bytes{};
-  const Index count = std::min(kBytes, matrix.cols - k);
-  if (matrix.col_stride == 1 && count > 0) {
-    std::memcpy(bytes.data(), first + k, count);
+[[gnu::noinline]] simd::U32 gather_words(const std::int8_t* row, Index stride, Range range) {
+  std::array<std::int8_t, Format::kRun * simd::kLanes> bytes{};
+  const Index count = std::min(std::ssize(bytes), range.size());
+  if (stride == 1 && count > 0) {
+    std::memcpy(bytes.data(), row + range.begin, count);
   } else {
-    for (Index index = 0; index < count; ++index) bytes[index] = first[(k + index) * matrix.col_stride];
+    for (Index index = 0; index < count; ++index) bytes[index] = row[(range.begin + index) * stride];
   }
   return Format::widen(bytes.data());
+}
+
+// A vector of words along one row of a matrix, from column k on, with zeros past its end.
+template <class Format>
+TEGULA_INLINE simd::U32 words_along(const MatrixView matrix, Index row, Index k) {
+  const auto* first = static_cast<const std::int8_t*>(matrix.data) + row * matrix.row_stride;
+  if (matrix.col_stride != 1 || k + Index{Format::kRun} * simd::kLanes > matrix.cols) [[unlikely]] {
+    return gather_words<Format>(first, matrix.col_stride, {k, matrix.cols});
+  }
+  return Format::widen(first + k);
 }
 
 Recipe integer_recipe(const gemm::Problem& problem);

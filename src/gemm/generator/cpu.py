@@ -167,13 +167,13 @@ def spaces(isa: InstructionSet) -> list[Blocked | Fixed]:
         Blocked("basic_matmul", _ALL, _MORE_BLOCKS, tries_narrow_tiles=True),
         Blocked("grouped_matmul_slice_m", _ALL, _BLOCKS),
         Blocked("grouped_matmul", [*_UNPACKED, _ANY], _BLOCKS),
-        Fixed("few_rows_quant_matmul", _INTEGER_DOTS, Extent(16, 1024, 131072), Tile(isa.registers // 8, 4)),
+        Fixed("few_rows_quant_matmul", _INTEGER_DOTS, Extent(32, 1024, 131072), Tile(isa.registers // 8, 4)),
         Blocked("quant_matmul", _INTEGERS, grid([576], [256, 128, 512], (*_DEPTHS, 4096))),
         Fixed(
             "few_rows_weight_only",
             _QUANTISED,
-            Extent(24, 1024, 16384),
-            Tile(min(6, isa.registers * isa.lanes * 3 // 64), 16),
+            Extent(96, 1024, 16384),
+            Tile(min(12, isa.registers * isa.lanes * 3 // 64), 32 if isa.lanes == 16 else 16),
         ),
         Blocked("weight_only_matmul", _QUANTISED_EITHER_WAY, _MORE_BLOCKS, orientations=[False]),
     ]
