@@ -62,6 +62,7 @@ _active_isa = c_function("tegula_active_isa", ctypes.c_char_p)
 _select_isa = c_function("tegula_select_isa", ctypes.c_char_p, ctypes.c_char_p)
 _panel_width = c_function("tegula_panel_width", ctypes.c_int64)
 _has_matrix_unit = c_function("tegula_has_matrix_unit", ctypes.c_bool, ctypes.c_bool)
+_has_vnni = c_function("tegula_has_vnni", ctypes.c_bool)
 _set_poisoning = c_function("tegula_set_poisoning", ctypes.c_bool, ctypes.c_bool)
 _scratch_peak = c_function("tegula_scratch_peak", ctypes.c_int64)
 _reset_scratch_peak = c_function("tegula_reset_scratch_peak", None)
@@ -97,6 +98,11 @@ def active_instruction_set() -> str:
 
 def has_bf16_instructions() -> bool:
     return _active_name == "avx512_bf16"
+
+
+def has_vnni() -> bool:
+    """Whether int8 products use the dot product of bytes that some CPUs add to the active instruction set."""
+    return bool(_has_vnni())
 
 
 @contextlib.contextmanager

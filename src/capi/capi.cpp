@@ -37,6 +37,7 @@ TEGULA_API const char* tegula_select_isa(const char* name) {
 TEGULA_API const char* tegula_active_isa() { return name_of(active_isa()); }
 TEGULA_API Index tegula_panel_width() { return gemm::panel_width(); }
 TEGULA_API bool tegula_has_matrix_unit(bool for_f16) { return has_matrix_unit(for_f16 ? DType::f16 : DType::bf16); }
+TEGULA_API bool tegula_has_vnni() { return has_vnni(); }
 TEGULA_API bool tegula_set_poisoning(bool on) { return set_poisoning(on); }
 TEGULA_API Index tegula_scratch_peak() { return Scratch::peak_bytes(); }
 TEGULA_API void tegula_reset_scratch_peak() { Scratch::reset_peak(); }

@@ -3,7 +3,10 @@
 import copy
 import io
 import math
+import os
 import pickle
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -281,3 +284,9 @@ class TestInt8Product:
         assert_accurate(scales, x[:, 0].double() / 127)
         with plain_pytorch():
             assert all(map(same_bits, tegula.dynamic_quant(x), (codes, scales)))
+
+
+def test_the_environment_can_forbid_vnni():
+    code = "from tegula import _native; print(_native.has_vnni())"
+    environment = os.environ | {"TEGULA_VNNI": "0"}
+    assert subprocess.check_output([sys.executable, "-c", code], env=environment, text=True) == "False\n"
