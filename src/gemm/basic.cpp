@@ -26,10 +26,11 @@ const char* refusal(const Instance& instance, const Problem& problem) {
   return recipe.reads_a && own.a.cols % recipe.run == 0 ? nullptr : "an odd depth or stride needs packing";
 }
 
-// Packing b is a pass over it that a few rows do not repay.
+// Packing b is a pass over it that a few rows do not repay, unless a panel has only a line of each of b's long rows.
 bool suits_no_packing(const Instance& instance, const Problem& problem) {
   const Problem own = oriented(instance, problem);
-  return own.c.rows <= kThin && own.c.cols > own.c.rows;
+  const bool streams_well = kPanelWidth * Index{sizeof(float)} > kCacheLine || own.b.row_stride <= 256;
+  return streams_well && own.c.rows <= kThin && own.c.cols > own.c.rows;
 }
 
 // The rows of an unpacked b may share a few of the cache's sets, and each takes an entry of the TLB.

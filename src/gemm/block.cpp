@@ -31,6 +31,13 @@ Feed choose_feed(const MatrixView& a, const Recipe& recipe, Packs packs) {
   return a.row_stride == 1 && a.col_stride != 1 ? Feed::by_group : Feed::by_piece;
 }
 
+bool reads_b_in_place(const Problem& problem, Packs packs) {
+  const MatrixView& b = problem.b;
+  if (gemm::layout_of_b(problem) != gemm::Layout::row || b.dtype != DType::f32) return false;
+  const bool is_a_panel = b.row_stride <= kPanelWidth && b.row_stride % kLanes == 0;
+  return packs == Packs::never || (packs == Packs::natural && is_a_panel);
+}
+
 // A shallow product waits for its stores. They go fastest in long runs, a few rows at a time.
 bool is_shallow(const Instance& instance, const Problem& problem) {
   return problem.a.cols <= kThin && problem.c.cols > instance.block.n && problem.c.col_stride == 1;
@@ -55,7 +62,7 @@ class Block {
         piece_depth_(feed_ == Feed::by_piece
                          ? std::min(block_depth_, kPieceDepthPerPanel * panel_count_ * recipe_.a_run)
                          : block_depth_),
-        reads_b_(packing.b == Packs::never && is_readable(problem.b)) {
+        reads_b_(reads_b_in_place(problem, packing.b)) {
     const bool is_one_pass = depth.size() <= block_depth_;
     sums_ = Tile::uninitialised(scratch_, is_one_pass ? std::min(row_group_, rows.size()) : rows.size(),
                                 panel_count_ * width_ + Tile::kPadding);
@@ -95,10 +102,6 @@ class Block {
     if (feed_ == Feed::by_group) most = std::min(most, kMostGroupWords * recipe_.a_run);
     const Index blocks = std::max<Index>(ceil_div(depth_.size(), std::max<Index>(most, 1)), 1);
     return round_up(ceil_div(depth_.size(), blocks), recipe_.depth_unit);
-  }
-
-  bool is_readable(const MatrixView& b) const {
-    return !problem_.b_is_packed && b.dtype == DType::f32 && b.col_stride == 1;
   }
 
   void prepare_panels(Range depth) {

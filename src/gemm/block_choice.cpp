@@ -27,14 +27,15 @@ const char* orientation_refusal(const Instance& instance, const Problem& problem
 
 // Transposed, a weight that lies as [N, K] is streamed, and only the activations are packed.
 bool suits_orientation(const Instance& instance, const Problem& problem) {
-  // With more rows, transposing c costs more than packing b.
-  constexpr Index kMostRowsTransposed = 256;
+  constexpr Index kMostRowsTransposed = 160;
   if (!instance.is_transposed) return true;
   const Index rows =
       problem.slicing == gemm::Slicing::m ? problem.c.rows / std::max<Index>(problem.count(), 1) : problem.c.rows;
   // A transposed `a` that meets few columns would take as long to rearrange as to multiply.
   if (problem.a.row_stride == 1 && problem.c.cols <= kThin && rows > kMostRowsTransposed) return true;
-  return problem.b.row_stride == 1 && rows <= std::min(kMostRowsTransposed, problem.c.cols);
+  // With more rows, or less depth, transposing c costs more than packing b.
+  const Index depth = problem.a.cols / (problem.slicing == gemm::Slicing::k ? std::max<Index>(problem.count(), 1) : 1);
+  return problem.b.row_stride == 1 && rows <= std::min({kMostRowsTransposed, problem.c.cols, depth / 2});
 }
 
 }  // namespace tegula::TEGULA_ISA

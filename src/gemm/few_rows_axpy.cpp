@@ -85,7 +85,12 @@ const char* refusal(const Instance& instance, const Problem& problem) {
   return problem.b_is_packed ? "b is packed" : axpy_refusal(oriented(instance, problem));
 }
 
-bool suits(const Instance& instance, const Problem& problem) { return suits_axpy(oriented(instance, problem)); }
+// Short rows wait for their sums to pass through memory. The blocked loops can read fp32 as it lies, into registers.
+bool suits(const Instance& instance, const Problem& problem) {
+  const Problem own = oriented(instance, problem);
+  const bool is_short = own.b.dtype == DType::f32 && own.a.dtype == DType::f32 && own.b.cols <= 128;
+  return !is_short && suits_axpy(own);
+}
 
 Index workspace(const Instance& instance, const Problem& problem) {
   const Problem own = oriented(instance, problem);

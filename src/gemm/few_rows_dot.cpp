@@ -135,7 +135,8 @@ void run(const Instance& instance, const Problem& problem) {
 // Each result costs a sum across a vector, which short columns do not repay.
 bool suits_dots(const Problem& problem) {
   const Index passes = problem.b.dtype == DType::f32 ? 2 : 3;
-  return problem.a.rows <= passes * kDotRows && problem.a.cols >= 64 && dot_refusal(problem) == nullptr;
+  return problem.a.rows <= passes * kDotRows && problem.a.cols >= (problem.a.rows <= kDotRows ? 16 : 64) &&
+         dot_refusal(problem) == nullptr;
 }
 
 void multiply_by_dots(const Problem& problem) {

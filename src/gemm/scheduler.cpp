@@ -128,7 +128,7 @@ void for_each_item(const Problem& problem, FunctionRef<void(const Problem&)> com
 }
 
 Index work_of(const Problem& problem) {
-  constexpr Index kThinnest = 4;
+  constexpr Index kThinnest = 8;
   const Index count = problem.count();
   const auto in_all = [&](Slicing slicing, Index length) {
     return problem.slicing == slicing && count > 0 ? problem.ends.back() : count * length;

@@ -8,7 +8,7 @@
 namespace tegula::gemm {
 
 // Fewer multiply-adds than this take about as long as handing them to another thread.
-inline constexpr Index kProductsWorthAThread = Index{1} << 17;
+inline constexpr Index kProductsWorthAThread = Index{1} << 18;
 
 // Blocks start at multiples of the units, of which the limits are multiples too.
 struct Tiling {

@@ -5,6 +5,7 @@
 #include "core/executor.h"
 #include "gemm/epilogue.h"
 #include "gemm/manifest.h"
+#include "gemm/recipe.h"
 #include "gemm/scheduler.h"
 #include "simd/vector.h"
 #include "tile/routines.h"
@@ -50,7 +51,10 @@ const char* refusal(const Instance& instance, const Problem& problem) {
 
 bool suits(const Instance& /*instance*/, const Problem& problem) {
   const Index count = problem.count();
-  return count >= thread_count() || gemm::work_of(problem) <= 4 * gemm::kProductsWorthAThread * count;
+  const Index work = gemm::work_of(problem);
+  // The blocked loops cost more to set up, but multiply pairs where the CPU can, and share one item among the threads.
+  if (recipe_for(problem).a_run > 1) return 4 * work <= gemm::kProductsWorthAThread * count;
+  return count >= thread_count() || work <= 2 * gemm::kProductsWorthAThread * count;
 }
 
 Index workspace(const Instance& /*instance*/, const Problem& problem) {
