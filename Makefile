@@ -4,16 +4,19 @@ SHELL := bash
 .SHELLFLAGS := -o pipefail -c
 
 PYTHON ?= python3
+SOC ?= cpu
 WERROR ?= ON
+NVCC := $(shell command -v nvcc)
 JOBS ?= $(shell nproc)
 SIMDE ?= $(if $(shell grep -ws avx512_bf16 /proc/cpuinfo || ! grep -ws avx2 /proc/cpuinfo),OFF,ON)
 
 BIN := .venv/bin
+BUILD := build/$(shell tr A-Z a-z <<<'$(SOC)')
 PIP := $(BIN)/python -m pip --disable-pip-version-check
-CXX_FILES = $(shell find src ops tests -name '*.cpp' -o -name '*.h')
+CXX_FILES = $(shell find src ops tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: help demo bench install test test-all lint lint-python lint-cpp clean
+.PHONY: help demo bench install emulator test test-all test-cuda lint lint-python lint-cpp lint-cuda clean
 .NOTPARALLEL:
 
 help: ## List the goals
@@ -26,18 +29,23 @@ bench: .venv/bench.group install ## Time each operator beside PyTorch and the ma
 	$(BIN)/tegula bench $(ARGS)
 
 install: .venv/install.group ## Build the libraries, and install Tegula in .venv for editing
-	@echo "Building in build/cpu; the first time takes a minute or two"
+	@echo "Building in $(BUILD); the first time takes a minute or two"
 	$(PIP) install --quiet --no-build-isolation --no-deps --editable . \
-	  -Cbuild-dir=build/cpu -Ccmake.define.TEGULA_WERROR=$(WERROR) \
+	  -Cbuild-dir=$(BUILD) -Ccmake.define.TEGULA_SOC=$(SOC) -Ccmake.define.TEGULA_WERROR=$(WERROR) \
 	  -Ccmake.define.TEGULA_GEMM_KERNELS=
 
-test: .venv/test.group install kernels-tests kernels-sanitize ## Run the C++ tests, plain and sanitized, and the Python tests
+test: .venv/test.group install kernels-tests kernels-sanitize emulator ## Run the C++ tests, plain and sanitized, and the Python tests
 	$(BIN)/pytest $(ARGS)
 
 test-all: test kernels-aarch64 $(if $(filter ON,$(SIMDE)),kernels-simde) ## Also run the slow tests, and emulate other CPUs
 	$(BIN)/pytest -m slow $(ARGS)
 
-lint: lint-python lint-cpp ## Check format, types and likely bugs
+test-cuda: .venv/test.group emulator ## Build for cuda, install that in .venv, and run the tests that it changes
+	./build.sh --soc=cuda
+	$(MAKE) install SOC=cuda
+	$(BIN)/pytest tests/test_libraries.py tests/cuda -k 'not emulated' $(ARGS)
+
+lint: lint-python lint-cpp $(if $(NVCC),lint-cuda) ## Check format, types and likely bugs
 
 lint-python: .venv/lint.group
 	$(BIN)/ruff check
@@ -47,9 +55,14 @@ lint-python: .venv/lint.group
 # The last two lines check what only the emulated builds compile.
 lint-cpp: .venv/lint.group configure-lint configure-aarch64 configure-simde
 	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
-	@printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -n 1 -P $(JOBS) $(BIN)/clang-tidy --quiet -p build/lint
+	@printf '%s\n' $(filter %.cpp %.cu,$(CXX_FILES)) | xargs -n 1 -P $(JOBS) $(BIN)/clang-tidy --quiet -p build/lint
 	$(BIN)/clang-tidy --quiet -p build/aarch64 tests/kernels/simd_functions.cpp src/core/executor.cpp src/core/isa.cpp
 	$(BIN)/clang-tidy --quiet -p build/simde tests/kernels/simd_functions.cpp
+
+# clang-tidy reads the kernels as the emulator compiles them. This adds the two headers that the emulator replaces.
+lint-cuda: .venv/lint.group
+	$(BIN)/clang-tidy --quiet ops/activation/swiglu/cuda.cu -- -x cuda -std=c++20 -Isrc -Iops -nocudalib \
+	  --cuda-device-only --cuda-gpu-arch=sm_90 --cuda-path="$(dir $(realpath $(NVCC))).." -Wno-unknown-cuda-version
 
 clean: ## Remove everything that was built, but keep .venv
 	rm -rf build dist .hypothesis .mypy_cache .pytest_cache .ruff_cache
@@ -68,6 +81,10 @@ configure-%: .venv/build.group
 kernels-%: configure-%
 	$(BIN)/cmake --build build/$* --parallel $(JOBS)
 	$(BIN)/ctest --test-dir build/$* --parallel $(JOBS) --progress --output-on-failure --no-tests=error
+
+# The Python tests in tests/cuda load it.
+emulator: configure-tests
+	$(BIN)/cmake --build build/tests --parallel $(JOBS) --target tegula_emulator
 
 # A stamp says that one of pyproject.toml's dependency groups is installed. pip reads groups from 25.1 on.
 .PRECIOUS: .venv/%.group

@@ -1,8 +1,8 @@
 # tegula_add_op(OPERATORS name... [DEPENDS folder...])
 #
 # Builds the current folder, ops/FAMILY/NAME, as libtegula_NAME.so. Each cpu*.cpp is compiled once for each instruction
-# set, and the other sources once. OPERATORS are the public functions that it serves, on one line, where build.sh reads
-# them. DEPENDS names the folders whose kernel.h it calls.
+# set, each cuda*.cu for the target cuda, and the other sources once. OPERATORS are the public functions that it serves,
+# on one line, where build.sh reads them. DEPENDS names the folders whose kernel.h it calls.
 function(tegula_add_op)
   cmake_parse_arguments(PARSE_ARGV 0 arg "" "" "OPERATORS;DEPENDS")
   cmake_path(GET CMAKE_CURRENT_SOURCE_DIR FILENAME name)
@@ -20,6 +20,10 @@ function(tegula_add_op)
   endif()
   if(vector_sources)
     tegula_add_vector_sources(${target} ISAS ${TEGULA_OPERATOR_ISAS} SOURCES ${vector_sources})
+  endif()
+  if(TEGULA_CUDA)
+    file(GLOB cuda_sources CONFIGURE_DEPENDS cuda*.cu)
+    target_sources(${target} PRIVATE ${cuda_sources})
   endif()
   # Left alone, GCC emits each vector's exp as one long chain, and the CPU cannot look far enough ahead to overlap them.
   if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND vector_sources)

@@ -6,3 +6,8 @@ string(TOLOWER "${TEGULA_SOC}" TEGULA_TARGET)
 if(NOT TEGULA_TARGET IN_LIST known_targets)
   message(FATAL_ERROR "Unknown target '${TEGULA_SOC}'. The targets are: ${known_targets}")
 endif()
+
+if(TEGULA_TARGET STREQUAL cuda)
+  set(TEGULA_CUDA ON)
+  include("${CMAKE_CURRENT_LIST_DIR}/cuda.cmake")
+endif()

@@ -4,6 +4,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from tegula._autograd import Backward, if_fp32
+from tegula._cuda import CudaKernel
 from tegula._operator import native
 
 
@@ -18,7 +19,7 @@ def activate(x: Tensor, activation: str | None) -> Tensor:
     return F.gelu(x, approximate={"gelu": "none", "gelu_tanh": "tanh"}[activation])
 
 
-@native("swiglu", backward=Backward("swiglu_backward", ("x", "up"), uncopied=if_fp32("x", "up")))
+@native("swiglu", backward=Backward("swiglu_backward", ("x", "up"), uncopied=if_fp32("x", "up")), cuda=CudaKernel())
 def swiglu(x: Tensor, up: Tensor | None = None, *, dim: int = -1) -> Tensor:
     """Returns silu(x) * up. Without up, the first half of x along dim gates the second."""
     if up is None:

@@ -16,7 +16,7 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 Arguments = dict[str, Any]
 
 # Other subclasses know PyTorch's operators, and not ours.
-_ORDINARY_TYPES = (Tensor, torch.nn.Parameter, FakeTensor, FunctionalTensor)
+ORDINARY_TYPES = (Tensor, torch.nn.Parameter, FakeTensor, FunctionalTensor)
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class Derivative:
         arguments = self.bind(args, kwargs)
         for name, value in arguments.items():
             if isinstance(value, Tensor):
-                if not value.is_cpu or type(value) not in _ORDINARY_TYPES:
+                if not value.is_cpu or type(value) not in ORDINARY_TYPES:
                     return False
                 if value.requires_grad and name not in (*self.backward.differentiable, self.backward.added):
                     return False

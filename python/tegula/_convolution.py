@@ -6,6 +6,7 @@ from torch.nn import functional as F
 
 from tegula._activation import activate
 from tegula._autograd import Backward
+from tegula._cuda import CudaKernel
 from tegula._operator import native, refuse
 
 
@@ -45,7 +46,7 @@ _BACKWARD = Backward(
 )
 
 
-@native("causal_conv1d_fn", fake=_fake_with_states, backward=_BACKWARD)
+@native("causal_conv1d_fn", fake=_fake_with_states, backward=_BACKWARD, cuda=CudaKernel())
 def _causal_conv1d(
     x: Tensor,
     weight: Tensor,
@@ -107,7 +108,7 @@ def _check_receives(final_states_out: Tensor, states: Tensor) -> None:
         refuse("causal_conv1d_fn", "final_states_out", f"on {states.device}", final_states_out.device)
 
 
-@native("causal_conv1d_update", fake=_output_like, composite=True)
+@native("causal_conv1d_update", fake=_output_like, composite=True, cuda=CudaKernel())
 def causal_conv1d_update(
     x: Tensor, conv_state: Tensor, weight: Tensor, bias: Tensor | None = None, activation: str | None = None
 ) -> Tensor:

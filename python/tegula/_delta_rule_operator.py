@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from tegula._autograd import Arguments, Backward, if_fp32
+from tegula._cuda import CudaKernel
 from tegula._delta_rule_plain import plain_delta_rule
 from tegula._operator import native, refuse
 
@@ -37,7 +38,7 @@ def rule_operator(name: str) -> Rule:
         state = v.new_empty(sequences if output_final_state else 0, v.shape[2], *matrix, dtype=torch.float32)
         return (q if typed_like_q else v).new_empty(v.shape), state
 
-    @native(name, fake=fake, backward=_BACKWARD)
+    @native(name, fake=fake, backward=_BACKWARD, cuda=CudaKernel(widest=512))
     def rule(q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
         out, state = plain_delta_rule(name, q, k, v, *rest)
         return out.to((q if typed_like_q else v).dtype), state

@@ -4,6 +4,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from tegula._autograd import Backward, if_fp32
+from tegula._cuda import CudaKernel
 from tegula._operator import native
 
 
@@ -13,7 +14,7 @@ def _normalised(x: Tensor, weight: Tensor | None, eps: float, weight_offset: flo
     return x if weight is None else x * (weight.float() + weight_offset)
 
 
-@native("rms_norm", backward=Backward("rms_norm_backward", ("x", "weight"), uncopied=if_fp32("x")))
+@native("rms_norm", backward=Backward("rms_norm_backward", ("x", "weight"), uncopied=if_fp32("x")), cuda=CudaKernel())
 def rms_norm(x: Tensor, weight: Tensor | None = None, *, eps: float = 1e-6, weight_offset: float = 0.0) -> Tensor:
     """Returns x / sqrt(mean(x^2) + eps) * (weight_offset + weight), for x [..., D] and weight [D].
 
@@ -25,6 +26,7 @@ def rms_norm(x: Tensor, weight: Tensor | None = None, *, eps: float = 1e-6, weig
 @native(
     "rms_norm_gated",
     backward=Backward("rms_norm_gated_backward", ("x", "gate", "weight"), uncopied=if_fp32("x")),
+    cuda=CudaKernel(),
 )
 def rms_norm_gated(
     x: Tensor, gate: Tensor, weight: Tensor | None = None, *, eps: float = 1e-6, activation: str = "silu"

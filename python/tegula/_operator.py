@@ -16,6 +16,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from tegula import _native  # noqa: F401 (loading the libraries defines torch.ops.tegula)
 from tegula._autograd import Backward, Derivative
+from tegula._cuda import CudaKernel, declined, register_cuda_kernel
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -26,6 +27,7 @@ class FallbackWarning(UserWarning):
 
 class _Routing(threading.local):
     force_plain = False
+    forbid_plain = False
 
 
 # The key under which every fallback for the sake of gradients warns.
@@ -52,6 +54,16 @@ def plain_pytorch() -> Iterator[None]:
         yield
     finally:
         _routing.force_plain = previous
+
+
+@contextlib.contextmanager
+def kernels_only() -> Iterator[None]:
+    """Makes this thread's eager calls raise where they would run as plain PyTorch."""
+    previous, _routing.forbid_plain = _routing.forbid_plain, True
+    try:
+        yield
+    finally:
+        _routing.forbid_plain = previous
 
 
 def on_pytorch(operator: Any, *arguments: Any) -> Tensor:
@@ -183,9 +195,11 @@ def _is_recorded() -> bool:
     return bool(torch._C._len_torch_dispatch_stack() or torch._C._is_tracing())
 
 
-def _warn_of_fallback(name: str, obstacle: str) -> None:
+def _warn_of_fallback(name: str, obstacle: str, limit: str | None = None) -> None:
+    """`limit` says which calls a kernel that does exist leaves out."""
     lack = "needs gradients" if obstacle == GRADIENTS else f"has no {obstacle} kernel"
-    warn_once(obstacle, f"tegula.{_public(name)} {lack}, so it runs as plain PyTorch", stacklevel=4)
+    key, lack = (limit, f"{lack} for {limit}") if limit else (obstacle, lack)
+    warn_once(key, f"tegula.{_public(name)} {lack}, so it runs as plain PyTorch", stacklevel=4)
 
 
 def _backward_operator(derivative: Derivative) -> Callable[..., Any]:
@@ -220,16 +234,24 @@ def _autograd_route(
 
 
 def native(
-    name: str, *, fake: Callable[..., Any] | None = None, backward: Backward | None = None, composite: bool = False
+    name: str,
+    *,
+    fake: Callable[..., Any] | None = None,
+    backward: Backward | None = None,
+    composite: bool = False,
+    cuda: CudaKernel | None = None,
 ) -> Callable[[Function], Function]:
     """Makes a function run `torch.ops.tegula.NAME`, whose schema must have the same arguments and defaults.
 
     The function's body, in plain PyTorch, serves other devices and the derivatives that `backward` does not give.
     Unless `fake` is given, it also tells torch.compile the shapes and types of the results, which are then contiguous.
     A `composite` body leaves its work, and so its gradients and its warnings, to other operators.
+    `cuda` says that the operator has a CUDA kernel, which a build for that target then uses.
     """
     kernel, direct = getattr(torch.ops.tegula, name).default, getattr(torch.ops.tegula, name).direct
     mutated = [(index, argument.name) for index, argument in enumerate(kernel._schema.arguments) if argument.is_write]
+
+    runs_on_gpu = cuda and register_cuda_kernel(name, cuda)
 
     def decorate(plain: Function) -> Function:
         derivative = Derivative(kernel, plain, backward) if backward else None
@@ -249,6 +271,8 @@ def native(
         @functools.wraps(plain)
         def call(*args: Any, **kwargs: Any) -> Any:
             obstacle = _obstacle((*args, *kwargs.values()) if kwargs else args)
+            if obstacle == "cuda" and runs_on_gpu and runs_on_gpu(args, kwargs):
+                obstacle = None
             compiling = torch.compiler.is_compiling()
             forced = not compiling and _routing.force_plain
 
@@ -263,8 +287,11 @@ def native(
                 if derivative is not None and not under_transform() and derivative.serves(args, kwargs):
                     return differentiate(derivative, args, kwargs)
                 if obstacle and obstacle != "meta":
-                    if not composite:
-                        _warn_of_fallback(name, obstacle)
+                    if not compiling and _routing.forbid_plain:
+                        raise RuntimeError(f"tegula.{_public(name)} would run as plain PyTorch, because of {obstacle}")
+                    if not compiling and not composite:
+                        limit = declined(name, args, kwargs) if obstacle == "cuda" and runs_on_gpu else None
+                        _warn_of_fallback(name, obstacle, limit)
                     return plain(*args, **kwargs)
 
             if compiling:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from tegula._autograd import Backward
+from tegula._cuda import CudaKernel
 from tegula._operator import native
 
 Method = Literal["auto", "column_sweep", "recursive", "newton_schulz", "neumann"]
@@ -26,7 +27,12 @@ def _fake(m: Tensor, **_: Any) -> Tensor:
     return m.new_empty(m.shape)
 
 
-@native("unit_tri_inv", fake=_fake, backward=Backward("unit_tri_inv_backward", ("m",), uncopied=lambda _: ("m",)))
+@native(
+    "unit_tri_inv",
+    fake=_fake,
+    backward=Backward("unit_tri_inv_backward", ("m",), uncopied=lambda _: ("m",)),
+    cuda=CudaKernel(),
+)
 def unit_tri_inv(m: Tensor, *, upper: bool = False, method: Method = "auto") -> Tensor:
     """Returns the inverse of I + the strict lower (or upper) triangle of m [..., n, n]. The rest of m is ignored.
 

@@ -7,6 +7,10 @@
 
 namespace tegula {
 
+namespace cuda {
+class Queue;
+}
+
 // Somewhere other than this CPU's own kernels to send work, such as a simulator.
 class TEGULA_API Target {
  public:
@@ -38,6 +42,8 @@ struct Kernel {
 
   const char* name;
   PerIsa<Launcher*> cpu;
+  // Set by TEGULA_CUDA_KERNEL, as its library loads. It cannot read values, so its kernels guard against bad ones.
+  mutable void (*cuda)(const Params&, cuda::Queue&) = nullptr;
 
   void operator()(const Params& params) const {
     if (Target* target = TargetOverride::current()) {

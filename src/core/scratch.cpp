@@ -77,9 +77,11 @@ void Scratch::reset_peak() { peak = 0; }
 
 bool set_poisoning(bool on) { return poisoning.exchange(on); }
 
+bool is_poisoning() { return poisoning.load(std::memory_order_relaxed); }
+
 void poison_if_asked(void* memory, Index bytes) {
   // All ones is a NaN in each float type.
-  if (poisoning.load(std::memory_order_relaxed) && bytes > 0) std::memset(memory, 0xff, bytes);
+  if (is_poisoning() && bytes > 0) std::memset(memory, 0xff, bytes);
 }
 
 }  // namespace tegula

@@ -39,6 +39,7 @@ class TEGULA_API Scratch {
 // With poisoning on, scratch memory and outputs start as NaN, which exposes whatever a kernel fails to write.
 // Returns the previous setting.
 TEGULA_API bool set_poisoning(bool on);
+TEGULA_API bool is_poisoning();
 TEGULA_API void poison_if_asked(void* memory, Index bytes);
 
 }  // namespace tegula

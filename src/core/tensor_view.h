@@ -50,7 +50,7 @@ struct TensorView {
     return view;
   }
 
-  explicit operator bool() const { return rank != 0; }
+  constexpr explicit operator bool() const { return rank != 0; }
 
   // Fixes the index along one dimension, which is dropped.
   TensorView select(int dim, Index index) const {

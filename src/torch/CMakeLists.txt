@@ -12,8 +12,11 @@ target_include_directories(torch_stable SYSTEM INTERFACE "${torch_root}/include"
 target_compile_definitions(torch_stable INTERFACE TORCH_TARGET_VERSION=0x020a000000000000)
 target_link_libraries(torch_stable INTERFACE "${torch_root}/lib/libtorch_cpu.so")
 
-add_library(tegula_bridge STATIC call.cpp)
-target_link_libraries(tegula_bridge PUBLIC tegula torch_stable)
+add_library(tegula_bridge STATIC call.cpp cuda_call.cpp)
+target_link_libraries(tegula_bridge PUBLIC tegula torch_stable PRIVATE ${CMAKE_DL_LIBS})
+if(TEGULA_CUDA)
+  target_compile_definitions(tegula_bridge INTERFACE TEGULA_CUDA)
+endif()
 
 add_library(tegula_torch SHARED executor.cpp $<TARGET_OBJECTS:tegula_build_check>)
 target_link_libraries(tegula_torch PRIVATE tegula torch_stable)

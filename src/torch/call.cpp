@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <stdexcept>
 #include <utility>
 
@@ -81,11 +82,12 @@ void Call::refuse(std::string_view argument, std::string_view requirement, std::
 void Call::expect_dense(const char* name, const Tensor& tensor) {
   if (!tensor.defined()) refuse(name, "a tensor", "None");
   if (query(aoti_torch_get_layout, tensor) != aoti_torch_layout_strided()) refuse(name, "dense", "another layout");
-  const std::int32_t device_type = query(aoti_torch_get_device_type, tensor);
+  const std::int32_t type = query(aoti_torch_get_device_type, tensor);
+  const std::pair device{type, type == aoti_torch_device_type_cuda() ? query(aoti_torch_get_device_index, tensor) : 0};
   if (first_name_ == nullptr) {
     first_name_ = name;
-    device_type_ = device_type;
-  } else if (device_type != device_type_) {
+    device_ = device;
+  } else if (device != device_) {
     refuse(name, std::string("on the same device as ") + first_name_, "another device");
   }
 }
@@ -266,15 +268,20 @@ Tensor Call::empty_like_matrices(const Tensor& tensor) {
 }
 
 Tensor Call::empty_strided(const Shape& shape, const Shape& strides, DType dtype) {
-  const std::int32_t device = checking ? aoti_torch_device_type_meta() : aoti_torch_device_type_cpu();
+  const CudaCall* gpu = CudaCall::current();
+  const std::int32_t device = checking         ? aoti_torch_device_type_meta()
+                              : gpu != nullptr ? aoti_torch_device_type_cuda()
+                                               : aoti_torch_device_type_cpu();
   AtenTensorHandle handle = nullptr;
   if (aoti_torch_empty_strided(static_cast<Index>(shape.size()), shape.data(), strides.data(),
-                               kDTypeCodes[static_cast<std::size_t>(dtype)], device, 0,
+                               kDTypeCodes[static_cast<std::size_t>(dtype)], device, gpu != nullptr ? gpu->device() : 0,
                                &handle) != AOTI_TORCH_SUCCESS) {
     throw std::runtime_error("tegula: cannot allocate a result of shape " + to_text(shape));
   }
   Tensor tensor(handle);
-  if (!checking) poison_if_asked(tensor.mutable_data_ptr(), tensor.numel() * size_of(dtype));
+  if (checking || !is_poisoning()) return tensor;
+  if (gpu != nullptr) return torch::stable::fill_(tensor, is_float(dtype) ? NAN : -1);
+  poison_if_asked(tensor.mutable_data_ptr(), tensor.numel() * size_of(dtype));
   return tensor;
 }
 
@@ -291,13 +298,16 @@ CheckingOnly::CheckingOnly() { checking = true; }
 
 CheckingOnly::~CheckingOnly() { checking = false; }
 
-Registration::Registration(const std::string& name, const std::string& signature, Boxed* run, Boxed* check)
+Registration::Registration(const std::string& name, const std::string& signature, Boxed* run, Boxed* check,
+                           Boxed* on_cuda)
     : schemas_(Library::Kind::FRAGMENT, "tegula", nullptr, "op.cpp", 0),
       cpu_(Library::Kind::IMPL, "tegula", "CPU", "op.cpp", 0),
+      cuda_(Library::Kind::IMPL, "tegula", "CUDA", "op.cpp", 0),
       any_device_(Library::Kind::IMPL, "tegula", "CompositeExplicitAutograd", "op.cpp", 0) {
   for (const std::string& overload : {name, name + ".direct"}) {
     schemas_.def((overload + signature).c_str());
     cpu_.impl(overload.c_str(), run);
+    if (on_cuda != nullptr) cuda_.impl(overload.c_str(), on_cuda);
   }
 
   // The check returns nothing and writes nothing, so it drops the results and marks such as "(a!)".

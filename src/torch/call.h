@@ -9,6 +9,7 @@
 #include <forward_list>
 #include <initializer_list>
 #include <optional>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -17,6 +18,7 @@
 #include "core/activation.h"
 #include "core/launcher.h"
 #include "core/tensor_view.h"
+#include "torch/cuda_call.h"
 
 // PyTorch's Tensor is a hidden type, so the bridge is a static library and each operator library has its own copy.
 namespace tegula::bridge {
@@ -81,7 +83,13 @@ class Call {
 
   template <class Params>
   static void launch(const Kernel<Params>& kernel, const Params& params) {
-    if (!checking_only()) kernel(params);
+    if (checking_only()) return;
+    if (CudaCall* gpu = CudaCall::current()) {
+      if (kernel.cuda == nullptr) throw std::logic_error(std::string("tegula: no CUDA kernel for ") + kernel.name);
+      kernel.cuda(params, *gpu);
+    } else {
+      kernel(params);
+    }
   }
 
   static bool checking_only();
@@ -91,7 +99,7 @@ class Call {
 
   const char* op_;
   const char* first_name_ = nullptr;
-  std::int32_t device_type_ = 0;
+  std::pair<std::int32_t, std::int32_t> device_;  // its type and index
   std::forward_list<Tensor> copies_;
 };
 
@@ -122,6 +130,17 @@ class CheckingOnly {
 };
 
 template <auto Function>
+struct OnCuda;
+
+template <class Result, class... Args, Result (*Function)(const Tensor&, Args...)>
+struct OnCuda<Function> {
+  static Result run(const Tensor& first, Args... args) {
+    const CudaCall scope(first);
+    return Function(first, std::forward<Args>(args)...);
+  }
+};
+
+template <auto Function>
 struct Checker;
 
 template <class Result, class... Args, Result (*Function)(Args...)>
@@ -133,24 +152,36 @@ struct Checker<Function> {
 };
 
 // Defines three operators:
-//   tegula::NAME         for CPU tensors. Python adds its autograd route, so this is the one that graphs record.
+//   tegula::NAME         for CPU tensors, and CUDA ones if `on_cuda` is given. Python adds its autograd route, so this
+//                        is the one that graphs record.
 //   tegula::NAME.direct  the same without that route, whose cost an eager call need not pay.
 //   tegula::check_NAME   the checks alone, on any device, so that Python's plain route refuses the same arguments.
 class Registration {
  public:
   using Boxed = void(StableIValue*, std::uint64_t, std::uint64_t);
-  Registration(const std::string& name, const std::string& signature, Boxed* run, Boxed* check);
+  Registration(const std::string& name, const std::string& signature, Boxed* run, Boxed* check, Boxed* on_cuda);
 
  private:
   using Library = torch::stable::detail::StableLibrary;
   Library schemas_;
   Library cpu_;
+  Library cuda_;
   Library any_device_;
 };
 
 }  // namespace tegula::bridge
 
 // Registers the function `name`. `signature` is its schema without the name: "(Tensor x) -> Tensor".
-#define TEGULA_OPERATOR(name, signature)                                                      \
+#define TEGULA_OPERATOR(name, signature) TEGULA_REGISTER(name, signature, nullptr)
+
+// The same, for a function that launches only kernels that have a TEGULA_CUDA_KERNEL.
+#ifdef TEGULA_CUDA
+#define TEGULA_CUDA_OPERATOR(name, signature) \
+  TEGULA_REGISTER(name, signature, TORCH_BOX(::tegula::bridge::OnCuda<name>::run))
+#else
+#define TEGULA_CUDA_OPERATOR TEGULA_OPERATOR
+#endif
+
+#define TEGULA_REGISTER(name, signature, on_cuda)                                             \
   const ::tegula::bridge::Registration name##_registration(#name, signature, TORCH_BOX(name), \
-                                                           TORCH_BOX(::tegula::bridge::Checker<name>::check))
+                                                           TORCH_BOX(::tegula::bridge::Checker<name>::check), on_cuda)

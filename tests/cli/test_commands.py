@@ -26,7 +26,7 @@ def small_benchmarks(monkeypatch):
     case = Benchmark("tiny", dict(x=x, up=up), 2000, lambda: torch.nn.functional.silu(x) * up)
     record = dataclasses.replace(load_records()["swiglu"], benchmarks=lambda: [case])
     monkeypatch.setattr(_shared, "load_records", lambda: {"swiglu": record})
-    monkeypatch.setattr(limits, "_UNCACHED_BYTES", 1 << 20)
+    monkeypatch.setattr(limits, "UNCACHED_BYTES", 1 << 20)
 
 
 @pytest.fixture

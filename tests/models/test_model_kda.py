@@ -6,49 +6,27 @@ import pickle
 
 import pytest
 import torch
-import transformers
 from tiny_models import (
-    DENSE,
+    KDA_VARIANTS,
     assert_near,
+    build_kda,
     from_release,
     operators_called,
     prompt,
     quantise_beside,
     relative_error,
-    unsettle,
 )
 
 import tegula
 
-SHARED = dict(
-    DENSE,
-    num_key_value_heads=4,
-    kv_lora_rank=8,
-    qk_nope_head_dim=8,
-    v_head_dim=8,
-    mlp_layer_types=["dense", "dense"],
-    layer_types=["linear_attention", "full_attention"],
-)
-KIMI = dict({name: size for name, size in SHARED.items() if name != "head_dim"}, linear_head_dim=12, linear_num_heads=3)
-GLM = dict(KIMI, q_lora_rank=8, index_n_heads=2, index_head_dim=8, index_topk=32, index_kpool=4)
-VARIANTS = {
-    "kimi": ("5.17", "KimiLinearModel", dict(KIMI, qk_rope_head_dim=4)),
-    "bailing": ("5.20", "BailingHybridModel", dict(SHARED, qk_rope_head_dim=4)),
-    "bailing unbounded": ("5.20", "BailingHybridModel", dict(SHARED, qk_rope_head_dim=4, kda_safe_gate=False)),
-    "glm": ("5.16", "Glm5NextTextModel", GLM),
-    "glm unbounded": ("5.16", "Glm5NextTextModel", dict(GLM, linear_lower_bound=None)),
-}
 every_variant = pytest.mark.parametrize(
-    "variant", [pytest.param(name, marks=from_release(release)) for name, (release, *_) in VARIANTS.items()]
+    "variant", [pytest.param(name, marks=from_release(release)) for name, (release, *_) in KDA_VARIANTS.items()]
 )
 pytestmark = [from_release("5.16"), pytest.mark.filterwarnings("error::tegula.FallbackWarning")]
 
 
 def pair(variant, dtype=torch.float32):
-    _, name, sizes = VARIANTS[variant]
-    torch.manual_seed(0)
-    config = getattr(transformers, name.replace("Model", "Config"))(**sizes)
-    plain = unsettle(getattr(transformers, name)(config)).to(dtype)
+    plain = build_kda(variant, dtype)
     return plain, tegula.accelerate(copy.deepcopy(plain))
 
 

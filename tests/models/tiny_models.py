@@ -45,6 +45,24 @@ FAMILIES = {
     "gpt2": ("GPT2LMHeadModel", "GPT2Config", DENSE),
 }
 GATED_DELTA_FAMILIES = ["qwen3_5", "qwen3_5_moe", "qwen3_next"]
+LATENT = dict(
+    DENSE,
+    num_key_value_heads=4,
+    kv_lora_rank=8,
+    qk_nope_head_dim=8,
+    v_head_dim=8,
+    mlp_layer_types=["dense", "dense"],
+    layer_types=["linear_attention", "full_attention"],
+)
+KIMI = dict({name: size for name, size in LATENT.items() if name != "head_dim"}, linear_head_dim=12, linear_num_heads=3)
+GLM = dict(KIMI, q_lora_rank=8, index_n_heads=2, index_head_dim=8, index_topk=32, index_kpool=4)
+KDA_VARIANTS = {
+    "kimi": ("5.17", "KimiLinearModel", dict(KIMI, qk_rope_head_dim=4)),
+    "bailing": ("5.20", "BailingHybridModel", dict(LATENT, qk_rope_head_dim=4)),
+    "bailing unbounded": ("5.20", "BailingHybridModel", dict(LATENT, qk_rope_head_dim=4, kda_safe_gate=False)),
+    "glm": ("5.16", "Glm5NextTextModel", GLM),
+    "glm unbounded": ("5.16", "Glm5NextTextModel", dict(GLM, linear_lower_bound=None)),
+}
 
 
 def from_release(release):
@@ -67,6 +85,13 @@ def build(family="qwen3_5", dtype=torch.float32, **options):
     torch.manual_seed(0)
     config = getattr(transformers, config_class)(**sizes | options)
     return unsettle(getattr(transformers, model_class)(config)).to(dtype)
+
+
+def build_kda(variant, dtype=torch.float32):
+    _, name, sizes = KDA_VARIANTS[variant]
+    torch.manual_seed(0)
+    config = getattr(transformers, name.replace("Model", "Config"))(**sizes)
+    return unsettle(getattr(transformers, name)(config)).to(dtype)
 
 
 def pair(family="qwen3_5", dtype=torch.float32, **options):

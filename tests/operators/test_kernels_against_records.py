@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from operator_helpers import check_each, one_sample_per_option, results_of
+from operator_helpers import check_each, check_far_offsets, one_sample_per_option, results_of, untouched_memory
 
 import tegula
 from tegula.testing import checks
-from tegula.testing.inputs import Draw, describe, is_float_tensor
+from tegula.testing.inputs import Draw, describe
 from tegula.testing.record import load_records
 
 STRUCTURAL_CHECKS = [checks.check_layouts, checks.check_broadcasts, checks.check_thread_counts]
@@ -62,28 +62,6 @@ def test_python_threads_get_the_same_bits(record, instruction_set):
         checks.assert_same_bits(first, second)
 
 
-@pytest.fixture(scope="module")
-def untouched_memory():
-    """Over 2^31 elements, of which only the pages written to ever exist."""
-    return torch.empty(2**31 + 2**20, dtype=torch.bfloat16)
-
-
-def stretched(x, axis, memory):
-    """A copy of x whose last index along one axis lies 2^31 elements or more from its first."""
-    strides = list(x.contiguous().stride())
-    strides[axis] = -(-(2**31) // (x.shape[axis] - 1))
-    return memory.as_strided(x.shape, strides).copy_(x)
-
-
-def test_offsets_beyond_32_bits(record, untouched_memory):
-    def check(record, arguments):
-        exact = checks.run_reference(record, arguments)
-        floats = {name: value for name, value in arguments.items() if is_float_tensor(value)}
-        for name, axis in [(name, axis) for name, x in floats.items() for axis in range(x.dim()) if x.shape[axis] > 1]:
-            call = arguments | {name: x.clone() for name, x in floats.items()}
-            call[name] = stretched(floats[name], axis, untouched_memory)
-            got = checks.name_results(record, record.unwrap(record.operator(**call)), call)
-            with checks.context(f"axis {axis} of {name}"):
-                checks.assert_results(record, call, got, exact)
-
+def test_offsets_beyond_32_bits(record):
+    check = functools.partial(check_far_offsets, memory=untouched_memory("cpu"))
     check_each(check, record, one_sample_per_option(record, "bf16"))

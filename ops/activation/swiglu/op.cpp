@@ -53,7 +53,7 @@ std::vector<Tensor> swiglu_backward(const Tensor& d_out, const Tensor& x, const 
   return gradients.list();
 }
 
-TEGULA_OPERATOR(swiglu, "(Tensor x, Tensor? up=None, *, int dim=-1) -> Tensor");
+TEGULA_CUDA_OPERATOR(swiglu, "(Tensor x, Tensor? up=None, *, int dim=-1) -> Tensor");
 TEGULA_OPERATOR(swiglu_backward, "(Tensor d_out, Tensor x, Tensor? up, int dim, int needed) -> Tensor[]");
 
 }  // namespace

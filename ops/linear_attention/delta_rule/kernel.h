@@ -31,7 +31,7 @@ struct DeltaRuleParams {
   float gate_bound = 0;          // unless 0, g stands for this times sigmoid(exp(a_log) (g + dt_bias))
 
   Index group_size() const { return v.sizes[2] / k.sizes[2]; }
-  bool activates_gate() const { return a_log || gate_bound != 0; }
+  constexpr bool activates_gate() const { return a_log || gate_bound != 0; }
 };
 
 // For a rule with no gv, and with at most a beta for each head. Each gradient is shaped like its namesake in `rule`,

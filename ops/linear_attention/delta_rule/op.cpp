@@ -176,10 +176,10 @@ constexpr auto& delta_rule_backward = Rule::backward;
 // The default lets exported graphs that have no such argument load.
 std::string forward_signature() { return std::string("(") + kArguments + "float lower_bound=0.0) -> (Tensor, Tensor)"; }
 
-TEGULA_OPERATOR(chunk_gated_delta_rule, forward_signature());
-TEGULA_OPERATOR(fused_recurrent_gated_delta_rule, forward_signature());
-TEGULA_OPERATOR(chunk_kda, forward_signature());
-TEGULA_OPERATOR(fused_recurrent_kda, forward_signature());
+TEGULA_CUDA_OPERATOR(chunk_gated_delta_rule, forward_signature());
+TEGULA_CUDA_OPERATOR(fused_recurrent_gated_delta_rule, forward_signature());
+TEGULA_CUDA_OPERATOR(chunk_kda, forward_signature());
+TEGULA_CUDA_OPERATOR(fused_recurrent_kda, forward_signature());
 TEGULA_OPERATOR(delta_rule_backward, std::string("(Tensor? d_out, Tensor? d_final_state, ") + kArguments +
                                          "float lower_bound, int needed) -> Tensor[]");
 

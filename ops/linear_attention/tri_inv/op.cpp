@@ -114,12 +114,12 @@ Tensor pto_tri_inv_rec_unroll(const Tensor& m, const OptionalTensor& cu_seqlens,
   return out;
 }
 
-TEGULA_OPERATOR(unit_tri_inv, "(Tensor m, *, bool upper=False, str method='auto') -> Tensor");
+TEGULA_CUDA_OPERATOR(unit_tri_inv, "(Tensor m, *, bool upper=False, str method='auto') -> Tensor");
 TEGULA_OPERATOR(unit_tri_inv_backward, "(Tensor d_out, Tensor m, bool upper, str method, int needed) -> Tensor[]");
-TEGULA_OPERATOR(pto_tri_inv, "(Tensor x) -> Tensor");
+TEGULA_CUDA_OPERATOR(pto_tri_inv, "(Tensor x) -> Tensor");
 TEGULA_OPERATOR(pto_tri_inv_trick, "(Tensor M) -> Tensor");
 TEGULA_OPERATOR(pto_tri_inv_ns, "(Tensor M, int num_iters=0, float scale_value=0.0) -> Tensor");
-TEGULA_OPERATOR(pto_tri_inv_rec_unroll,
+TEGULA_CUDA_OPERATOR(pto_tri_inv_rec_unroll,
                 "(Tensor M, Tensor? cu_seqlens=None, bool is_bsnd_format=False, bool is_lower=False) -> Tensor");
 
 }  // namespace

@@ -68,9 +68,9 @@ std::vector<Tensor> rms_norm_gated_backward(const Tensor& d_out, const Tensor& x
   return differentiate(Call("rms_norm_gated_backward"), d_out, x, gate, weight, eps, 0, needed, activation);
 }
 
-TEGULA_OPERATOR(rms_norm, "(Tensor x, Tensor? weight=None, *, float eps=1e-6, float weight_offset=0.0) -> Tensor");
-TEGULA_OPERATOR(rms_norm_gated,
-                "(Tensor x, Tensor gate, Tensor? weight=None, *, float eps=1e-6, str activation='silu') -> Tensor");
+TEGULA_CUDA_OPERATOR(rms_norm, "(Tensor x, Tensor? weight=None, *, float eps=1e-6, float weight_offset=0.0) -> Tensor");
+TEGULA_CUDA_OPERATOR(
+    rms_norm_gated, "(Tensor x, Tensor gate, Tensor? weight=None, *, float eps=1e-6, str activation='silu') -> Tensor");
 TEGULA_OPERATOR(rms_norm_backward,
                 "(Tensor d_out, Tensor x, Tensor? weight, float eps, float weight_offset, int needed) -> Tensor[]");
 TEGULA_OPERATOR(

@@ -10,15 +10,15 @@ from tegula.bench.timing import time_in_turn
 
 _FMA_ITERATIONS = 1 << 21
 # More than a last-level cache holds.
-_UNCACHED_BYTES = 1 << 30
+UNCACHED_BYTES = 1 << 30
 
 
 @dataclass(frozen=True)
 class Limits:
     operations_per_second: float
-    """fp32 multiply-adds in registers, each counted as two."""
+    """fp32 multiply-adds in registers, each counted as two. On a GPU, a large bf16 product."""
     bytes_per_second: float
-    """Reading main memory."""
+    """Reading main memory. On a GPU, the reads and writes of a copy."""
 
     def best_with(self, other: "Limits") -> "Limits":
         return Limits(*map(max, astuple(self), astuple(other)))
@@ -26,6 +26,6 @@ class Limits:
 
 def measure_limits(seconds: float) -> Limits:
     multiply = partial(_native.run_fma_probe, _FMA_ITERATIONS)
-    memory = torch.ones(_UNCACHED_BYTES // 4, dtype=torch.float32)
+    memory = torch.ones(UNCACHED_BYTES // 4, dtype=torch.float32)
     multiply_times, read_times = time_in_turn([multiply, partial(_native.run_read_probe, memory)], seconds)
     return Limits(multiply() / min(multiply_times), memory.nbytes / min(read_times))

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tegula.bench import gpu
 from tegula.bench.limits import Limits
 from tegula.bench.timing import Work, speedup, time_in_turn
 from tegula.testing.gradient_checks import differentiable
@@ -17,8 +18,8 @@ from tegula.testing.record import Benchmark, Record
 PYTORCH = "PyTorch"
 
 
-class DisagreementError(Exception):
-    """A peer computes something else, so comparing times would mean nothing."""
+class PeerError(Exception):
+    """A peer fails or computes something else, so comparing times would mean nothing."""
 
 
 @dataclass(frozen=True)
@@ -66,8 +67,14 @@ def _bytes_moved(record: Record, benchmark: Benchmark, results: list[Tensor]) ->
 
 def _check_agreement(record: Record, benchmark: Benchmark, results: list[Tensor], peers: dict[str, Work]) -> None:
     for name, peer in peers.items():
-        if not _agree(results, _tensors(peer())):
-            raise DisagreementError(f"{record.short_name} and {name} disagree on {benchmark.label}")
+        try:
+            theirs = _tensors(peer())
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:  # An optional package may raise anything, and the other cases still count.
+            raise PeerError(f"{name} fails on {record.short_name}, {benchmark.label}: {error}") from error
+        if not _agree(results, theirs):
+            raise PeerError(f"{record.short_name} and {name} disagree on {benchmark.label}")
 
 
 @torch.no_grad()
@@ -105,7 +112,8 @@ def measure_with_backward(record: Record, benchmark: Benchmark, seconds: float) 
 def _time(
     record: Record, benchmark: Benchmark, moved: int, ours: Work, peers: dict[str, Work], seconds: float
 ) -> Measurement:
-    own_times, *peer_times = time_in_turn([ours, *peers.values()], seconds)
+    timer = gpu.time_in_turn if benchmark.arguments[record.main_input].is_cuda else time_in_turn
+    own_times, *peer_times = timer([ours, *peers.values()], seconds)
     return Measurement(
         operator=record.short_name,
         case=benchmark.label,

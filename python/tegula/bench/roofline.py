@@ -15,16 +15,16 @@ _GIGA = 1e9
 _PEER_MARKERS = "x+12"
 
 
-def _draw_roof(axes: Axes, limits: Limits, intensities: list[float]) -> None:
+def _draw_roof(axes: Axes, limits: Limits, arithmetic: str, intensities: list[float]) -> None:
     peak, bandwidth = limits.operations_per_second / _GIGA, limits.bytes_per_second / _GIGA
     ridge = peak / bandwidth
     left, right = min([ridge, *intensities]) / 2, max([ridge, *intensities]) * 2
-    label = f"Limits: {bandwidth:.0f} GB/s from memory, {peak:.0f} GFLOP/s of fp32 FMA"
+    label = f"Limits: {bandwidth:.0f} GB/s from memory, {peak:.0f} GFLOP/s of {arithmetic}"
     axes.plot([left, ridge, right], [left * bandwidth, peak, peak], color="black", label=label)
     axes.set_xlim(left, right)
 
 
-def draw_roofline(measurements: Sequence[Measurement], limits: Limits, title: str, path: Path) -> None:
+def draw_roofline(measurements: Sequence[Measurement], limits: Limits, arithmetic: str, title: str, path: Path) -> None:
     """Each case is a numbered dot, joined to its peers. Cases that do no arithmetic have no place on a roofline."""
     cases = [each for each in measurements if each.operations]
     colours = {name: f"C{index}" for index, name in enumerate(dict.fromkeys(each.operator for each in cases))}
@@ -39,7 +39,7 @@ def draw_roofline(measurements: Sequence[Measurement], limits: Limits, title: st
         axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axis.set_major_formatter(FormatStrFormatter("%g"))
         axis.set_minor_formatter(NullFormatter())
-    _draw_roof(axes, limits, [each.operations / each.bytes for each in cases])
+    _draw_roof(axes, limits, arithmetic, [each.operations / each.bytes for each in cases])
     for name, marker in {"Tegula": "o", **markers}.items():
         axes.plot([], [], marker, color="grey", label=name)
     axes.legend(loc="lower right")

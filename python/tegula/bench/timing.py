@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 Work = Callable[[], object]
 
 _SHORTEST_SAMPLE_SECONDS = 5e-3
-_FEWEST_ROUNDS = 3
+FEWEST_ROUNDS = 3
 
 
 def _seconds_per_call(work: Work, calls: int) -> float:
@@ -29,7 +29,7 @@ def time_in_turn(contenders: Sequence[Work], seconds: float) -> list[list[float]
     batches = [math.ceil(_SHORTEST_SAMPLE_SECONDS / _seconds_per_call(work, 1)) for work in contenders]
     times: list[list[float]] = [[] for _ in contenders]
     deadline = time.perf_counter() + seconds
-    while len(times[0]) < _FEWEST_ROUNDS or time.perf_counter() < deadline:
+    while len(times[0]) < FEWEST_ROUNDS or time.perf_counter() < deadline:
         for work, calls, samples in zip(contenders, batches, times, strict=True):
             samples.append(min(_seconds_per_call(work, calls), _seconds_per_call(work, calls)))
     return times

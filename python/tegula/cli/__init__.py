@@ -18,7 +18,7 @@ __all__ = ["main"]
 
 def build_parser() -> argparse.ArgumentParser:
     # Abbreviated flags would stop working as soon as a new flag shared their prefix.
-    parser = argparse.ArgumentParser(prog="tegula", description="Fused CPU operators for PyTorch.", allow_abbrev=False)
+    parser = argparse.ArgumentParser(prog="tegula", description="Fused operators for PyTorch.", allow_abbrev=False)
     commands = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND", required=True)
     for found in pkgutil.iter_modules(__path__):
         module = importlib.import_module(f"{__name__}.{found.name}")

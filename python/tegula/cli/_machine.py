@@ -8,6 +8,8 @@ from typing import Any
 import torch
 
 from tegula import _native
+from tegula.cli._devices import describe_gpu
+from tegula.testing.inputs import CPU
 
 
 def _cpu_name() -> str:
@@ -18,10 +20,12 @@ def _cpu_name() -> str:
     return platform.machine()
 
 
-def describe_machine() -> dict[str, Any]:
+def describe_machine(device: torch.device = CPU) -> dict[str, Any]:
+    """With the GPU that was used, if one was."""
     return {
         "cpu": _cpu_name(),
         "threads": torch.get_num_threads(),
         "instruction_set": _native.active_instruction_set(),
         "torch": str(torch.__version__),
+        **({"gpu": describe_gpu(device)} if device.type == "cuda" else {}),
     }

@@ -18,6 +18,7 @@ from torch import Tensor
 
 import tegula
 from tegula._operator import plain_pytorch
+from tegula.cli._devices import add_device_flag, select_device
 from tegula.cli._machine import describe_machine
 from tegula.cli._shared import add_json_flag, new_table, print_json, print_report, progress_bar
 from tegula.cli.errors import CommandError
@@ -28,7 +29,7 @@ from tegula.transformers.quantisation import SCHEMES
 # Bounds on the logits' relative error. In bf16 most of it is the plain model's, which rounds after every small step.
 _TOLERANCES = {"float32": 1e-4, "bfloat16": 5e-2}
 _DEFAULT_PROMPT = "Explain in a few sentences why the sky is blue."
-_SEEDED_PROMPT_TOKENS = 256
+_SEEDED_PROMPT_TOKENS = {"cpu": 256, "cuda": 4096}
 _INSTALL = "pip install transformers"
 
 
@@ -68,7 +69,8 @@ class Clock:
     def __init__(self) -> None:
         self.times: list[float] = []
 
-    def put(self, _tokens: Tensor) -> None:
+    def put(self, tokens: Tensor) -> None:
+        tokens.cpu()  # It waits for a GPU.
         self.times.append(time.perf_counter())
 
     def end(self) -> None:
@@ -81,12 +83,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--tokens", type=int, default=32, metavar="N", help="tokens to generate (default: 32)")
     parser.add_argument("--dtype", choices=list(_TOLERANCES), help="run in one type only (default: both)")
     parser.add_argument("--quantize", choices=SCHEMES, help="also quantise the linear layers' weights")
+    add_device_flag(parser, "cpu")
     add_json_flag(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     if arguments.tokens < 2:
         raise CommandError(f"--tokens must be at least 2, got {arguments.tokens}")
+    if arguments.quantize and arguments.device not in (None, "cpu"):
+        raise CommandError(f"--quantize is for the CPU, got --device={arguments.device}")
+    device = select_device(arguments.device)
     # Some releases of transformers would hand the plain model's CPU tensors to these packages' GPU kernels.
     for package in GPU_PACKAGES:
         sys.modules.setdefault(package, None)  # type: ignore[arg-type]
@@ -99,24 +105,26 @@ def run(arguments: argparse.Namespace) -> int:
         def begin(step: str) -> None:
             progress.update(task, advance=1, description=step, refresh=True)
 
-        subject = _choose_subject(arguments)
+        subject = _choose_subject(arguments, device)
+        subject.prompt = subject.prompt.to(device)
         comparisons = []
         for dtype in dtypes:
             comparisons.append(_compare(subject, dtype, arguments.quantize, arguments.tokens, begin))
             gc.collect()  # An accelerated model refers to itself, and the next type needs its memory.
 
+    machine = describe_machine(device)
     if arguments.json:
         facts = {"model": subject.title, "prompt_tokens": subject.prompt.shape[1], "note": subject.note}
         results = [asdict(each) for each in comparisons]
-        print_json({"machine": describe_machine(), **facts, "quantize": arguments.quantize, "results": results})
+        print_json({"machine": machine, **facts, "quantize": arguments.quantize, "results": results})
     else:
-        _print_comparisons(subject, comparisons, arguments.quantize)
+        _print_comparisons(machine, subject, comparisons, arguments.quantize)
     if failed := [each.dtype for each in comparisons if not each.agrees]:
         raise CommandError(f"the accelerated model's logits are too far from the plain one's in {' and '.join(failed)}")
     return 0
 
 
-def _choose_subject(arguments: argparse.Namespace) -> Subject:
+def _choose_subject(arguments: argparse.Namespace, device: torch.device) -> Subject:
     has_transformers = importlib.util.find_spec("transformers") is not None
     if arguments.model is not None:
         if not has_transformers:
@@ -125,7 +133,7 @@ def _choose_subject(arguments: argparse.Namespace) -> Subject:
     if arguments.prompt is not None:
         raise CommandError("--prompt needs --model, since seeded weights know no language")
 
-    prompt = seeded.seeded_prompt(_SEEDED_PROMPT_TOKENS)
+    prompt = seeded.seeded_prompt(_SEEDED_PROMPT_TOKENS[device.type])
     if has_transformers and importlib.util.find_spec("transformers.models.qwen3_5") is not None:
         _quiet_transformers()
         return Subject("Qwen3.5 with seeded weights", seeded.seeded_qwen, prompt)
@@ -170,7 +178,7 @@ def _compare(
     subject: Subject, dtype: str, quantize: str | None, new_tokens: int, begin: Callable[[str], None]
 ) -> Comparison:
     begin(f"{dtype}: loading")
-    model = subject.load(getattr(torch, dtype))
+    model = subject.load(getattr(torch, dtype)).to(subject.prompt.device)
     begin(f"{dtype}: plain")
     with plain_pytorch():
         plain, plain_logits = _answer(subject, model, new_tokens)
@@ -232,8 +240,9 @@ def _generate_from_stack(model: Any, prompt: Tensor, new_tokens: int, clock: Clo
     return [int(row.argmax()) for row in logits], torch.cat(logits)
 
 
-def _print_comparisons(subject: Subject, comparisons: list[Comparison], quantize: str | None) -> None:
-    machine = describe_machine()
+def _print_comparisons(
+    machine: dict[str, Any], subject: Subject, comparisons: list[Comparison], quantize: str | None
+) -> None:
     table = new_table(["Type", "Tokens a second"], ["PyTorch", "Tegula", "Speed-up"])
     lines = []
     for each in comparisons:
@@ -259,4 +268,4 @@ def _print_comparisons(subject: Subject, comparisons: list[Comparison], quantize
     if quantize:
         title += f", with {quantize} weights"
     setting = f"{machine['cpu']}, {machine['threads']} threads, {machine['instruction_set']}"
-    print_report(title, setting, "", table, "", *lines)
+    print_report(title, machine["gpu"]["name"] if "gpu" in machine else setting, "", table, "", *lines)

@@ -5,12 +5,14 @@ import importlib.metadata
 import platform
 from typing import Any
 
-from tegula import _native
+from tegula import _cuda, _native
+from tegula.cli._devices import describe_gpu, driven_gpus, gpus
 from tegula.cli._machine import describe_machine
 from tegula.cli._shared import add_json_flag, new_table, print_json, print_report
 from tegula.gemm import manifest, tuning_file
+from tegula.testing.record import load_records
 
-_OPTIONAL_PACKAGES = ("transformers", "matplotlib", "onnxruntime", "onnx")
+_OPTIONAL_PACKAGES = ("transformers", "matplotlib", "onnxruntime", "onnx", "fla-core")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,6 +43,11 @@ def _tuning_text(tuning: dict[str, Any]) -> str:
     return str(tuning["problem"] or text.format(**tuning))
 
 
+def _gpu_row(card: dict[str, Any]) -> str:
+    lack = "too old for our kernels" if _cuda.IS_BUILT else "not used by this build (./build.sh --soc=cuda)"
+    return "{device}, {name} ({architecture})".format(**card) + ("" if card["driven"] else f", {lack}")
+
+
 def _rows(facts: dict[str, Any]) -> dict[str, str]:
     amx = "AMX: linear hands half-precision products of more than a few rows to PyTorch"
     return {
@@ -51,9 +58,11 @@ def _rows(facts: dict[str, Any]) -> dict[str, str]:
         "Instruction set": f"{facts['instruction_set']} (TEGULA_ISA may be {', '.join(facts['instruction_sets'])})",
         "int8 products": "VNNI" if facts["vnni"] else "16-bit multiply-adds",
         "Matrix unit": amx if facts["matrix_unit"] else "none",
+        "GPU": "\n".join(map(_gpu_row, facts["gpus"])) or "none",
         "Kernels": ", ".join(facts["libraries"]),
         "Tuning": _tuning_text(facts["tuning"]),
-        "Plain PyTorch": "tensors that are not on the CPU, and gradients that `tegula ops` does not list as native",
+        "CUDA kernels": ", ".join(facts["cuda_kernels"]) or "none in this build",
+        "Plain PyTorch": "devices and gradients that `tegula ops` does not list as native",
         "Optional": ", ".join(f"{name} {version or 'not installed'}" for name, version in facts["packages"].items()),
     }
 
@@ -72,6 +81,8 @@ def run(arguments: argparse.Namespace) -> int:
         "matrix_unit": _native.has_matrix_unit(),
         "libraries": build.libraries,
         "tuning": _tuning(),
+        "gpus": [describe_gpu(gpu) | {"driven": gpu in driven_gpus()} for gpu in gpus()],
+        "cuda_kernels": [name for name, each in load_records().items() if build.target == "cuda" and each.cuda_kernel],
         "packages": {name: _version(name) for name in _OPTIONAL_PACKAGES},
     }
     if arguments.json:

@@ -3,19 +3,27 @@
 import argparse
 
 from tegula import _native
+from tegula.cli._devices import describe_gpu, driven_gpus
 from tegula.cli._shared import add_json_flag, new_table, print_json, print_report
 from tegula.testing.record import load_records
 
-_TITLES = {"name": "Operator", "family": "Family", "summary": "Computes", "cpu": "On the CPU", "gradients": "Gradients"}
+_TITLES = {
+    "name": "Operator",
+    "family": "Family",
+    "summary": "Computes",
+    "cpu": "On the CPU",
+    "cuda": "On CUDA",
+    "gradients": "Gradients",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     formats = parser.add_mutually_exclusive_group()
     add_json_flag(formats)
-    formats.add_argument("--markdown", action="store_true", help="print the table as Markdown")
+    formats.add_argument("--markdown", action="store_true", help="print the table as Markdown, as for a cuda build")
 
 
-def _operators() -> list[dict[str, str]]:
+def _operators(*, with_cuda: bool) -> list[dict[str, str]]:
     native = {name for names in _native.build_info().libraries.values() for name in names}
     return [
         {
@@ -23,6 +31,7 @@ def _operators() -> list[dict[str, str]]:
             "family": record.family,
             "summary": record.summary,
             "cpu": "native" if name in native else "PyTorch",
+            "cuda": "native" if with_cuda and record.cuda_kernel else "PyTorch",
             "gradients": "native" if record.backward else "PyTorch",
         }
         for name, record in load_records().items()
@@ -36,7 +45,8 @@ def _markdown(operators: list[dict[str, str]]) -> str:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    operators = _operators()
+    # The docs describe every build.
+    operators = _operators(with_cuda=arguments.markdown or _native.build_info().target == "cuda")
     if arguments.json:
         print_json(operators)
     elif arguments.markdown:
@@ -46,6 +56,10 @@ def run(arguments: argparse.Namespace) -> int:
         for each in operators:
             table.add_row(*(each[key] for key in _TITLES))
         print_report(table, f"\nNative kernels use {_native.active_instruction_set()} here.")
+        for gpu in driven_gpus():
+            print_report(
+                "CUDA kernels run on {device}, {name}, for calls without gradients.".format(**describe_gpu(gpu))
+            )
         if _native.has_matrix_unit():
             print_report(
                 "This CPU has AMX, so linear hands half-precision products of more than a few rows to PyTorch."

@@ -2,11 +2,15 @@
 
 import argparse
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 from functools import partial
+from typing import Any
+
+import torch
 
 from tegula import _native
+from tegula.cli._devices import add_device_flag, describe_gpu, driven_gpus, select_device, with_cuda_kernels
 from tegula.cli._machine import describe_machine
 from tegula.cli._shared import (
     add_json_flag,
@@ -18,8 +22,8 @@ from tegula.cli._shared import (
     select_records,
 )
 from tegula.cli.errors import CommandError
-from tegula.testing import checks, gradient_checks
-from tegula.testing.inputs import TYPE_CHOICES, Arguments, Draw, describe
+from tegula.testing import checks, gpu, gradient_checks
+from tegula.testing.inputs import TYPE_CHOICES, Draw, describe
 from tegula.testing.record import Record
 
 _FAILURES_SHOWN = 3
@@ -29,72 +33,105 @@ _FAILURES_SHOWN = 3
 class Outcome:
     operator: str
     instruction_set: str
+    """For a GPU, its architecture."""
+    device: str = "cpu"
     checks: int = 0
     failures: list[str] = field(default_factory=list)
+
+    @property
+    def column(self) -> str:
+        return self.instruction_set if self.device == "cpu" else self.device
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_operator_names(parser)
     parser.add_argument("--isa", metavar="NAME", help="check one instruction set (default: all that this CPU runs)")
+    add_device_flag(parser, "the CPU, and the first GPU that this build drives")
     add_json_flag(parser)
 
 
-def _cases(record: Record) -> Iterator[tuple[Arguments, Callable[[], None]]]:
+def _cpu_cases(record: Record) -> Iterator[checks.Case]:
     """Values in every type; then, with types mixed, the layouts and thread counts; then the gradients and refusals."""
     plan = [(checks.check_values, types) for types in TYPE_CHOICES]
     plan += [(checks.check_layouts, "mixed"), (checks.check_thread_counts, "mixed")]
     for check, types in plan:
-        for arguments in record.samples(Draw(types)):
-            yield arguments, partial(check, record, arguments)
+        yield from checks.cases_of(check, record, record.samples(Draw(types)))
     plan = [(gradient_checks.check_values, types) for types in TYPE_CHOICES]
     for check, types in plan + [(check, "mixed") for check in gradient_checks.STRUCTURAL_CHECKS]:
-        for arguments in gradient_checks.gradient_samples(record, Draw(types)):
-            yield arguments, partial(check, record, arguments)
+        yield from checks.cases_of(check, record, gradient_checks.gradient_samples(record, Draw(types)))
     for invalid in checks.invalid_calls(record):
         yield invalid.arguments, partial(checks.check_refusal, record, invalid)
 
 
-def _verify(record: Record, instruction_set: str) -> Outcome:
-    outcome = Outcome(record.short_name, instruction_set)
-    with _native.use_instruction_set(instruction_set):
-        for arguments, check in _cases(record):
-            outcome.checks += 1
-            try:
-                check()
-            except Exception as error:  # Whatever a kernel raises is a finding, and the other checks still count.
-                outcome.failures.append(f"{record.short_name}({describe(arguments)}): {type(error).__name__}: {error}")
+def _run_cases(outcome: Outcome, cases: Iterable[checks.Case]) -> Outcome:
+    for arguments, check in cases:
+        outcome.checks += 1
+        try:
+            check()
+        except Exception as error:  # Whatever a kernel raises is a finding, and the other checks still count.
+            outcome.failures.append(f"{outcome.operator}({describe(arguments)}): {type(error).__name__}: {error}")
     return outcome
 
 
-def _print_outcomes(outcomes: list[Outcome], instruction_sets: list[str]) -> None:
-    table = new_table(["Operator"], instruction_sets)
+def _verify(record: Record, place: str | torch.device) -> Outcome:
+    """On an instruction set, or on a GPU."""
+    if isinstance(place, str):
+        with _native.use_instruction_set(place):
+            return _run_cases(Outcome(record.short_name, place), _cpu_cases(record))
+    outcome = Outcome(record.short_name, describe_gpu(place)["architecture"], str(place))
+    with torch.cuda.device(place):
+        return _run_cases(outcome, (case for cases in gpu.CASES for case in cases(gpu.on_device(record, place))))
+
+
+def _print_outcomes(outcomes: list[Outcome], columns: list[str], card: dict[str, Any] | None) -> None:
+    table = new_table(["Operator"], columns)
     for operator, row in itertools.groupby(outcomes, lambda each: each.operator):
         table.add_row(operator, *(f"{len(each.failures)} FAILED" if each.failures else "ok" for each in row))
     print_report(table, "")
+    if card:
+        print_report("{device} is {name} ({architecture}).".format(**card))
+        if not gpu.can_capture():
+            print_report("CUDA graphs were not checked, since PYTORCH_NO_CUDA_MEMORY_CACHING is set.")
     for each in outcomes:
-        print_report(*(f"{each.instruction_set}: {failure}" for failure in each.failures[:_FAILURES_SHOWN]))
+        print_report(*(f"{each.column}: {failure}" for failure in each.failures[:_FAILURES_SHOWN]))
     total, failed = sum(each.checks for each in outcomes), sum(len(each.failures) for each in outcomes)
     print_report(f"{failed} of {total} checks failed; --json lists all." if failed else f"All {total} checks passed.")
 
 
+def _select_places(isa: str | None, device: str | None) -> tuple[list[str], list[torch.device]]:
+    """The instruction sets to check, and the GPU if any."""
+    instruction_sets = _native.instruction_sets()
+    if isa is not None:
+        if isa not in instruction_sets:
+            raise CommandError(f"--isa must be one of {', '.join(instruction_sets)} here, got {isa!r}")
+        if device not in (None, "cpu"):
+            raise CommandError(f"--isa is for the CPU, got --device={device}")
+        return [isa], []
+    if device is None:
+        return instruction_sets, driven_gpus()[:1]
+    return (instruction_sets, []) if device == "cpu" else ([], [select_device(device)])
+
+
 def run(arguments: argparse.Namespace) -> int:
-    records, instruction_sets = select_records(arguments.operators), _native.instruction_sets()
-    if arguments.isa is not None:
-        if arguments.isa not in instruction_sets:
-            raise CommandError(f"--isa must be one of {', '.join(instruction_sets)} here, got {arguments.isa!r}")
-        instruction_sets = [arguments.isa]
+    records = select_records(arguments.operators)
+    instruction_sets, gpus = _select_places(arguments.isa, arguments.device)
+    if not instruction_sets:
+        records = with_cuda_kernels(records, named=bool(arguments.operators))
+    plan: list[tuple[Record, str | torch.device]] = []
+    for record in records:
+        plan += [(record, name) for name in instruction_sets] + [(record, each) for each in gpus if record.cuda_kernel]
 
     outcomes = []
     with progress_bar() as progress:
-        task = progress.add_task("", total=len(records) * len(instruction_sets))
-        for record, instruction_set in itertools.product(records, instruction_sets):
-            progress.update(task, description=f"{record.short_name} on {instruction_set}", refresh=True)
-            outcomes.append(_verify(record, instruction_set))
+        task = progress.add_task("", total=len(plan))
+        for record, place in plan:
+            progress.update(task, description=f"{record.short_name} on {place}", refresh=True)
+            outcomes.append(_verify(record, place))
             progress.advance(task)
 
-    passed = not any(each.failures for each in outcomes)
+    passed, machine = not any(each.failures for each in outcomes), describe_machine(*gpus)
     if arguments.json:
-        print_json({"machine": describe_machine(), "passed": passed, "results": [asdict(each) for each in outcomes]})
+        print_json({"machine": machine, "passed": passed, "results": [asdict(each) for each in outcomes]})
     else:
-        _print_outcomes(outcomes, instruction_sets)
+        _print_outcomes(outcomes, [*instruction_sets, *map(str, gpus)], machine.get("gpu"))
     return 0 if passed else 1

@@ -2,7 +2,8 @@
 
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,10 +12,16 @@ from torch import Tensor
 from tegula import _native
 from tegula.testing.accuracy import assert_accurate, same_bits
 from tegula.testing.inputs import Arguments, Draw, in_float64, is_float_tensor, map_tensors
-from tegula.testing.layouts import LAYOUTS, broadcast
+from tegula.testing.layouts import LAYOUTS, broadcast, memory_of
 from tegula.testing.record import Invalid, Record, spoil
 
 Results = dict[str, Tensor | None]
+Case = tuple[Arguments, Callable[[], object]]
+"""A call, and a check of it that is ready to run."""
+
+
+def cases_of(check: Callable[..., object], record: Record, samples: Iterable[Arguments]) -> Iterator[Case]:
+    return ((arguments, partial(check, record, arguments)) for arguments in samples)
 
 
 @contextlib.contextmanager
@@ -40,7 +47,7 @@ def torch_threads(count: int) -> Iterator[None]:
 def unchanged(arguments: Arguments) -> Iterator[None]:
     """Watches whole storages, so that a write into the gaps of a strided tensor shows too."""
     storages = {
-        name: torch.empty(0, dtype=torch.uint8).set_(value.untyped_storage())
+        name: memory_of(value)
         for name, value in arguments.items()
         if isinstance(value, Tensor) and value.is_cpu and value.layout == torch.strided
     }

@@ -11,6 +11,7 @@ import tegula
 
 Arguments = dict[str, Any]
 
+CPU = torch.device("cpu")
 SHORT_NAMES = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.float16: "fp16"}
 TYPE_CHOICES = {**{name: (dtype,) for dtype, name in SHORT_NAMES.items()}, "mixed": tuple(SHORT_NAMES)}
 
@@ -18,25 +19,28 @@ TYPE_CHOICES = {**{name: (dtype,) for dtype, name in SHORT_NAMES.items()}, "mixe
 class Draw:
     """A seeded source of float tensors. Under "mixed", each tensor takes its own type."""
 
-    def __init__(self, types: str = "fp32", seed: int = 0) -> None:
-        self._dtypes = TYPE_CHOICES[types]
+    def __init__(self, types: str = "fp32", seed: int = 0, device: torch.device = CPU) -> None:
+        self.types, self.device = types, device
         self._chooser = random.Random(seed)
-        self._generator = torch.Generator().manual_seed(seed)
+        self._generator = torch.Generator(device).manual_seed(seed)
+
+    def _normal(self, shape: tuple[int, ...]) -> Tensor:
+        return torch.randn(shape, generator=self._generator, device=self.device)
 
     def cast(self, values: Tensor) -> Tensor:
-        return values.to(self._chooser.choice(self._dtypes))
+        return values.to(self._chooser.choice(TYPE_CHOICES[self.types]))
 
     def normal(self, *shape: int, scale: float = 1.0) -> Tensor:
-        return self.cast(torch.randn(shape, generator=self._generator).mul_(scale))
+        return self.cast(self._normal(shape).mul_(scale))
 
     def uniform(self, *shape: int, low: float = 0.0, high: float = 1.0) -> Tensor:
-        return self.cast(torch.empty(shape).uniform_(low, high, generator=self._generator))
+        return self.cast(torch.empty(shape, device=self.device).uniform_(low, high, generator=self._generator))
 
     def codes(self, *shape: int) -> Tensor:
         return torch.randint(-128, 128, shape, dtype=torch.int8, generator=self._generator)
 
     def unit_vectors(self, *shape: int) -> Tensor:
-        return self.cast(torch.nn.functional.normalize(torch.randn(shape, generator=self._generator), dim=-1))
+        return self.cast(torch.nn.functional.normalize(self._normal(shape), dim=-1))
 
 
 def is_float_tensor(value: object) -> bool:

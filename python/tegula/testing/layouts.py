@@ -6,6 +6,11 @@ import torch
 from torch import Tensor
 
 
+def memory_of(x: Tensor) -> Tensor:
+    """All the bytes of its storage, gaps included."""
+    return torch.empty(0, dtype=torch.uint8, device=x.device).set_(x.untyped_storage())
+
+
 def _poison(shape: list[int], like: Tensor) -> Tensor:
     """Memory that spoils any result it reaches."""
     if like.dtype == torch.bool:

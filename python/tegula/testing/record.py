@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 import tegula
+from tegula._cuda import CudaKernel, cuda_kernels
 from tegula.testing import records
 from tegula.testing.inputs import Arguments, Draw
 
@@ -83,6 +84,10 @@ class Record:
     unwrap: Callable[[Any], Any] = lambda result: result
     """Turns an opaque result into tensors."""
     backward: BackwardKernel | None = None
+    gpu_benchmarks: Callable[[torch.device], Iterable[Benchmark]] = lambda _: ()
+    """Cases far larger than a GPU's cache, and some as small as one step of decoding, drawn on that device."""
+    wraps: str | None = None
+    """The operator that does all its work, if that is another."""
 
     @property
     def short_name(self) -> str:
@@ -105,6 +110,11 @@ class Record:
             return function(*[arguments.pop(name) for name in positional], **arguments)
 
         return by_name if positional else function
+
+    @property
+    def cuda_kernel(self) -> CudaKernel | None:
+        """Whether or not this build has it. Looking the function up loads the module that declares it."""
+        return cuda_kernels.get(self.wraps or self.function.__name__)
 
     @property
     def family(self) -> str:

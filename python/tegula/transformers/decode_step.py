@@ -31,11 +31,11 @@ def is_bare(module: Any, kind: type[Replacement]) -> bool:
 
 
 def bare_weights(x: Tensor, module: nn.Module, names: tuple[str, ...]) -> tuple[list[Tensor], list[int]] | None:
-    """The weights of these children, if x has few rows, they are bare linear layers, and no gradient is needed.
+    """The weights of these children, if they are bare linear layers, x is a few CPU rows, and no gradient is needed.
 
     A quantised weight is given as its panels. The second list, the packing, has N, K and the group size of each such.
     """
-    if x.dim() == 0 or x.numel() > MEMORY_BOUND_ROWS * x.shape[-1] or torch._C._is_any_autocast_enabled():
+    if x.is_cuda or x.dim() == 0 or x.numel() > MEMORY_BOUND_ROWS * x.shape[-1] or torch._C._is_any_autocast_enabled():
         return None
     if torch.is_grad_enabled() and needs_gradients(x, *module.parameters()):
         return None

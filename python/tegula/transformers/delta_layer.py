@@ -7,16 +7,17 @@ import logging
 import sys
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any, NamedTuple, cast
+from typing import Any, ClassVar, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
 
 import tegula
+from tegula._cuda import cuda_kernels
 from tegula._operator import needs_gradients
 from tegula.transformers import trial
 from tegula.transformers.caches import caches_for, last_inputs
-from tegula.transformers.replacement import UNFIT_WEIGHTS, Replacement, has_fit_weights, is_watched
+from tegula.transformers.replacement import UNFIT_WEIGHTS, Replacement, has_fit_weights, is_on_gpu, is_watched
 
 KNOWN_ARGUMENTS = {"hidden_states", "cache", "cache_params", "cache_position", "attention_mask", "kwargs"}
 
@@ -38,6 +39,7 @@ class Projected(NamedTuple):
 
 class DeltaLayer(Replacement):
     absorbs: tuple[str, ...] = ("conv1d",)
+    key_width: ClassVar[str]  # the module's name for it
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__(module)
@@ -45,6 +47,9 @@ class DeltaLayer(Replacement):
         self.caches = caches_for(modeling, self.owner.__name__.removesuffix("GatedDeltaNet"))
         # Releases differ on which masks they apply, so this one's own function decides.
         self.mask_padding: Any = getattr(modeling, "apply_mask_to_padding_states", None)
+        # transformers imports it, and runs the layer's rule on it, whenever it is installed.
+        self.has_fla = sys.modules.get("fla.ops") is not None
+        self.widest_on_gpu = cuda_kernels[self.rule(2).__name__].widest
 
     @abstractmethod
     def project(self, module: Any, x: Tensor) -> Projected: ...
@@ -76,7 +81,19 @@ class DeltaLayer(Replacement):
             return UNFIT_WEIGHTS
         return None if module.activation in ("silu", "swish") else "its activation is not SiLU"
 
+    def gpu_obstacle(self, module: Any) -> str | None:
+        if self.widest_on_gpu and getattr(module, self.key_width) > self.widest_on_gpu:
+            return f"its keys are wider than the {self.widest_on_gpu} that the CUDA kernel takes"
+        return None
+
+    def describe(self, module: Any) -> str:
+        if self.has_fla and is_on_gpu(module):
+            return f"{self.operators}, for single tokens; prompts stay with flash-linear-attention"
+        return self.operators
+
     def run(self, module: Any, x: Tensor, /, *args: Any, **kwargs: Any) -> Tensor | None:
+        if self.has_fla and x.is_cuda and x.shape[1] > 1:
+            return None
         if args:
             kwargs.update(zip(self.argument_names[1:], args, strict=False))
         cache = kwargs.get("cache", kwargs.get("cache_params"))
@@ -90,7 +107,9 @@ class DeltaLayer(Replacement):
         if cu_seqlens is not None or seq_idx is not None:
             if cu_seqlens is None or batch != 1 or state is not None or depth is not None:
                 return None
-            seq_idx = torch.bucketize(torch.arange(tokens), cu_seqlens[1:], out_int32=True, right=True)[None]
+            cu_seqlens = cu_seqlens.to(x.device)
+            places = torch.arange(tokens, device=x.device)
+            seq_idx = torch.bucketize(places, cu_seqlens[1:], out_int32=True, right=True)[None]
 
         x = self.mask_padding(x, kwargs.get("attention_mask"))
         if tokens == 1 and depth is None and past_inputs is not None and state is not None:

@@ -20,6 +20,7 @@ PROJECTIONS = ("in_proj_qkv", "in_proj_z", "in_proj_b", "in_proj_a", "out_proj")
 class GatedDelta(DeltaLayer):
     operators = "convolution and gated delta rule"
     essential = True
+    key_width = "head_k_dim"
 
     @staticmethod
     def covers(module: nn.Module) -> bool:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from torch import nn
 
+from tegula._cuda import on_driven_gpu
 from tegula.transformers.gated_delta import GatedDelta
 from tegula.transformers.guards import refuse_if_quantised, unguard
 from tegula.transformers.kda import Kda
@@ -19,7 +20,14 @@ from tegula.transformers.mlp import GatedMlp
 from tegula.transformers.norms import GatedNorm, ScaledNorm, SigmoidGatedNorm, TorchNorm, ZeroCentredNorm
 from tegula.transformers.quantisation import check_scheme, exchange, quantised_copies
 from tegula.transformers.quantised_parameter import quantised_parameters
-from tegula.transformers.replacement import STATE, Replacement, dispatch, has_instance_forward, is_dispatch
+from tegula.transformers.replacement import (
+    STATE,
+    Replacement,
+    dispatch,
+    has_instance_forward,
+    is_dispatch,
+    standing_obstacle,
+)
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -43,11 +51,13 @@ FOREIGN_FORWARD = "other code has replaced its forward"
 
 
 def accelerate(model: Model, *, quantize: str | None = None, skip: Iterable[str] = ()) -> Model:
-    """Makes a model run on Tegula's CPU kernels. Changes it in place and returns it.
+    """Makes a model run on Tegula's kernels. Changes it in place and returns it.
 
     Covers gated-delta and KDA layers, the norms and MLPs of those models and of Llama's kin, and any linear layer.
     Modules keep their classes, names and weights. Each runs its own forward whenever the kernels cannot stand in for
     it: after a move to another device, for example. Training runs on the kernels too. A second call chooses afresh.
+
+    On a GPU that a build for cuda drives, linear layers and all calls that need gradients stay with PyTorch.
 
     Args:
         model: Any `torch.nn.Module`.
@@ -122,14 +132,15 @@ def choose(name: str, module: nn.Module, skipped: set[int]) -> Replacement | str
         return "skip names it"
     if has_instance_forward(module) and not reaches_dispatch(module):
         return FOREIGN_FORWARD
-    if elsewhere := {parameter.device.type for parameter in module.parameters()} - {"cpu"}:
+    undriven = {parameter.device.type for parameter in module.parameters() if not on_driven_gpu(parameter)}
+    if elsewhere := undriven - {"cpu"}:
         return f"it is on the {min(elsewhere)} device"
     for kind in kinds:
         try:
             replacement = kind(module)
             if any(id(module._modules.get(child)) in skipped for child in replacement.absorbs):
                 return "skip names a child that would be fused into it"
-            if obstacle := replacement.obstacle(module):
+            if obstacle := standing_obstacle(replacement, module):
                 return obstacle
             mismatch = "other code has patched its class" if is_patched(module) else replacement.mismatch(module)
         except (AttributeError, KeyError, TypeError) as error:

@@ -16,6 +16,7 @@ from tegula.transformers.replacement import fits, forward_owner, is_watched
 class Kda(DeltaLayer):
     operators = "convolution and KDA"
     absorbs = ("conv1d", "forget_gate")
+    key_width = "head_dim"
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__(module)

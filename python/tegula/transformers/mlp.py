@@ -14,6 +14,7 @@ SILU_CLASSES = ("torch.nn.modules.activation.SiLU", "transformers.activations.Si
 
 class GatedMlp(Replacement):
     operators = "swiglu"
+    elementwise = True
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__(module)
@@ -30,6 +31,9 @@ class GatedMlp(Replacement):
         if type(activation) is not self.silu_class:
             return "its activation is not a plain SiLU"
         return "its activation is hooked" if is_watched(activation) else None
+
+    def gpu_obstacle(self, module: Any) -> str | None:
+        return None
 
     def mismatch(self, module: Any) -> str | None:
         twin = trial.stand_in(module, **trial.projections(gate_proj=(8, 12), up_proj=(8, 12), down_proj=(12, 8)))

@@ -19,6 +19,7 @@ from tegula.transformers.replacement import (
 
 class Norm(Replacement):
     operators = "rms_norm"
+    elementwise = True
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__(module)
@@ -30,6 +31,9 @@ class Norm(Replacement):
 
     def obstacle(self, module: Any) -> str | None:
         return None if has_fit_weights(module) else UNFIT_WEIGHTS
+
+    def gpu_obstacle(self, module: Any) -> str | None:
+        return None
 
     def mismatch(self, module: Any) -> str | None:
         twin, x = trial.stand_in(module), trial.rows_of_every_scale(module.weight.numel())
@@ -86,6 +90,9 @@ class TorchNorm(Norm):
         if len(module.normalized_shape) != 1:
             return "it normalises over several dimensions"
         return super().obstacle(module) if module.elementwise_affine else None
+
+    def gpu_obstacle(self, module: Any) -> str | None:
+        return "on a GPU it is a single kernel already"
 
     def mismatch(self, module: Any) -> str | None:
         return None

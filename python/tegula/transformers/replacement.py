@@ -15,14 +15,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
 
-from tegula._operator import GRADIENTS, under_transform, warn_once
+from tegula._cuda import IS_BUILT, on_driven_gpu
+from tegula._operator import GRADIENTS, needs_gradients, under_transform, warn_once
 
 # Holds the module's Replacement, or the reason why accelerate gave it none.
 STATE = "_tegula"
 
 TENSOR_TYPES = (Tensor, nn.Parameter)
 FLOAT_TYPES = (torch.bfloat16, torch.float32, torch.float16)
-UNFIT_WEIGHTS = "its weights are not plain fp32, bf16 or fp16 parameters on the CPU"
+UNFIT_WEIGHTS = "its weights are not plain fp32, bf16 or fp16 parameters on the CPU" + " or a recent GPU" * IS_BUILT
 
 
 class Replacement:  # Not an ABC, whose isinstance is slow enough to show in every token.
@@ -30,6 +31,7 @@ class Replacement:  # Not an ABC, whose isinstance is slow enough to show in eve
 
     operators: ClassVar[str]  # for the report
     essential: ClassVar[bool] = False  # whether a mismatch is an error, since the model would stay slow without it
+    elementwise: ClassVar[bool] = False  # whether torch.compile fuses its work with its neighbours' on a GPU
     absorbs: tuple[str, ...] = ()  # the children that `run` does not call
 
     def __init__(self, module: nn.Module) -> None:
@@ -56,6 +58,14 @@ class Replacement:  # Not an ABC, whose isinstance is slow enough to show in eve
         """Why the module must run its own forward just now. Asked at every call, so it has to be cheap."""
         return None
 
+    def gpu_obstacle(self, module: Any) -> str | None:
+        """The same for a module with no other obstacle, when it is on a GPU."""
+        return "on a GPU its products stay with PyTorch"
+
+    def describe(self, module: Any) -> str:
+        """What it runs, for the report."""
+        return self.operators
+
     def mismatch(self, module: Any) -> str | None:
         """How the module's own forward differs from `run`. Asked once, and only of a module with no obstacle."""
         return None
@@ -73,6 +83,8 @@ def dispatch(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         if not args and replacement.argument_names[0] in kwargs:
             args = (kwargs.pop(replacement.argument_names[0]),)
         if args and fits(args[0]) and replacement.obstacle(module) is None:
+            if args[0].is_cuda and not gains_on_gpu(replacement, module, args, kwargs):
+                return own_forward(module, *args, **kwargs)
             if torch.is_grad_enabled() and under_transform():
                 warn_once(GRADIENTS, "tegula.accelerate: under torch.func or in forward mode, modules run on PyTorch")
             elif (result := replacement.run(module, *args, **kwargs)) is not None:
@@ -80,11 +92,27 @@ def dispatch(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
     return own_forward(module, *args, **kwargs)
 
 
+def gains_on_gpu(replacement: Replacement, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """There are no backward kernels for a GPU, and the operators' plain forms are no faster than the module's own."""
+    if replacement.gpu_obstacle(module) is not None or (replacement.elementwise and torch.compiler.is_compiling()):
+        return False
+    return not (torch.is_grad_enabled() and needs_gradients(*args, *kwargs.values(), *module.parameters()))
+
+
+def is_on_gpu(module: nn.Module) -> bool:
+    return any(map(on_driven_gpu, module.parameters()))
+
+
+def standing_obstacle(replacement: Replacement, module: nn.Module) -> str | None:
+    """Why the module must run its own forward where its weights now lie."""
+    return replacement.obstacle(module) or (replacement.gpu_obstacle(module) if is_on_gpu(module) else None)
+
+
 def fits(tensor: Any) -> bool:
     """Whether the kernels can read this. A subclass gives its bytes a meaning of its own, so it never fits."""
     return (
         type(tensor) in TENSOR_TYPES
-        and tensor.is_cpu
+        and (tensor.is_cpu or on_driven_gpu(tensor))
         and tensor.dtype in FLOAT_TYPES
         and tensor.layout is torch.strided
         and not tensor.is_nested

@@ -8,7 +8,7 @@ from torch import nn
 
 from tegula.transformers.install import FOREIGN_FORWARD, KINDS, check_model, reaches_dispatch
 from tegula.transformers.quantisation import describe_weights
-from tegula.transformers.replacement import STATE, Replacement, forward_owner
+from tegula.transformers.replacement import STATE, Replacement, forward_owner, standing_obstacle
 
 
 @dataclass(frozen=True, repr=False)
@@ -64,7 +64,7 @@ def acceleration_report(model: nn.Module) -> AccelerationReport:
             report.left[name] = absorbed.get(id(module), reason)
             continue
         replacement = vars(module)[STATE]
-        report.replaced[name] = replacement.operators
+        report.replaced[name] = replacement.describe(module)
         for child in replacement.absorbs:
             absorbed[id(module._modules[child])] = f"fused into its parent's {replacement.operators}"
     return report
@@ -75,7 +75,7 @@ def why_left(module: nn.Module) -> str | None:
     if isinstance(choice, Replacement):
         if not reaches_dispatch(module) or type(module).forward is not choice.own_forward:
             return FOREIGN_FORWARD
-        return choice.obstacle(module)
+        return standing_obstacle(choice, module)
     if choice is not None:
         return choice
     if any(kind.covers(module) for kind in KINDS):

@@ -8,6 +8,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
+from tegula._cuda import CudaKernel
 from tegula._matmul import plain_product
 from tegula._operator import Function, native
 
@@ -20,11 +21,13 @@ def unless_absent(cu_seqlens: Tensor | None) -> Tensor | None:
     return None if isinstance(cu_seqlens, Tensor) and cu_seqlens.numel() == 1 else cu_seqlens
 
 
-def native_on_sequences(name: str, *, fake: Callable[..., Any]) -> Callable[[Function], Function]:
+def native_on_sequences(
+    name: str, *, fake: Callable[..., Any], cuda: CudaKernel | None = None
+) -> Callable[[Function], Function]:
     """As `native`, but an absent cu_seqlens is dropped before dispatch, so its device does not count."""
 
     def decorate(plain: Function) -> Function:
-        operator = native(name, fake=fake)(plain)
+        operator = native(name, fake=fake, cuda=cuda)(plain)
         place = list(inspect.signature(plain).parameters).index("cu_seqlens")
 
         @functools.wraps(plain)

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from tegula._cuda import CudaKernel
 from tegula._operator import native
 from tegula._sequences import Chunks, sequence_bounds
 from tegula._triangular import identity_like, plain_inverse
@@ -18,7 +19,7 @@ from tegula.compat.pto_kernels._conventions import (
 )
 
 
-@native("pto_tri_inv", fake=fake_like_first)
+@native("pto_tri_inv", fake=fake_like_first, cuda=CudaKernel())
 def pto_tri_inv(x: Tensor, /) -> Tensor:
     """Returns the inverse of I + the strict lower triangle of x [..., n, n], by substitution."""
     return plain_inverse(x, upper=False)
@@ -53,7 +54,7 @@ def pto_tri_inv_ns(M: Tensor, num_iters: int = 0, scale_value: float = 0.0) -> T
     return inverse
 
 
-@native_on_sequences("pto_tri_inv_rec_unroll", fake=fake_like_first)
+@native_on_sequences("pto_tri_inv_rec_unroll", fake=fake_like_first, cuda=CudaKernel())
 def pto_tri_inv_rec_unroll(
     M: Tensor, cu_seqlens: Tensor | None = ABSENT, is_bsnd_format: bool = False, is_lower: bool = False
 ) -> Tensor:

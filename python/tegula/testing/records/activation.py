@@ -50,18 +50,24 @@ def invalid(draw: Draw) -> Iterator[Invalid]:
     )
 
 
-def benchmarks() -> Iterator[Benchmark]:
-    def case(types: str, rows: int, width: int) -> Benchmark:
-        x = Draw(types).normal(rows, 2 * width)
-        return Benchmark(
-            f"{types} {rows}x{2 * width}",
-            dict(x=x),
-            operations=5 * rows * width,
-            pytorch=lambda: F.silu(x[:, :width]) * x[:, width:],
-        )
+def benchmark(draw: Draw, rows: int, width: int) -> Benchmark:
+    x = draw.normal(rows, 2 * width)
+    return Benchmark(
+        f"{draw.types} {rows}x{2 * width}",
+        dict(x=x),
+        operations=5 * rows * width,
+        pytorch=lambda: F.silu(x[:, :width]) * x[:, width:],
+    )
 
-    yield case("fp32", 1024, 2048)
-    yield case("bf16", 1024, 2048)
+
+def benchmarks() -> Iterator[Benchmark]:
+    yield benchmark(Draw("fp32"), 1024, 2048)
+    yield benchmark(Draw("bf16"), 1024, 2048)
+
+
+def gpu_benchmarks(device: torch.device) -> Iterator[Benchmark]:
+    for types, rows in [("fp32", 8192), ("bf16", 16384), ("bf16", 1)]:
+        yield benchmark(Draw(types, device=device), rows, 8192)
 
 
 SWIGLU = Record(
@@ -73,4 +79,5 @@ SWIGLU = Record(
     benchmarks,
     # silu's slope is a sum of two terms, which cancel at its minimum.
     backward=BackwardKernel(terms=lambda _, name: 2 if name == "x" else 0),
+    gpu_benchmarks=gpu_benchmarks,
 )

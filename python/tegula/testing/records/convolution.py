@@ -20,6 +20,7 @@ SIZES = [
     (2, 7, 5, 1),
     (1, 131, 301, 4),
     (1, 2100, 3, 4),
+    (9, 24, 16, 4),
     (0, 4, 5, 4),
     (2, 0, 5, 4),
     (2, 4, 0, 4),
@@ -131,31 +132,47 @@ def update_invalid(draw: Draw) -> Iterator[Invalid]:
     )
 
 
-def benchmarks() -> Iterator[Benchmark]:
-    def case(label: str, x: Tensor) -> Benchmark:
-        _, channels, tokens = x.shape
-        weight = Draw("bf16").normal(channels, 4)
+def in_both_layouts(draw: Draw, batch: int, tokens: int) -> Iterator[Benchmark]:
+    def case(layout: str, x: Tensor) -> Benchmark:
+        weight = draw.normal(6144, 4)
         return Benchmark(
-            f"bf16 C={channels} T={tokens} {label}",
+            f"{draw.types} {f'B={batch} ' * (batch > 1)}C=6144 T={tokens} {layout}",
             dict(x=x, weight=weight, activation="silu"),
             operations=(2 * 4 + 4) * x.numel(),
-            pytorch=lambda: F.silu(F.conv1d(x, weight[:, None], padding=3, groups=channels)[..., :tokens]),
+            pytorch=lambda: F.silu(F.conv1d(x, weight[:, None], padding=3, groups=6144)[..., :tokens]),
         )
 
-    yield case("by token", Draw("bf16").normal(1, 1024, 6144).mT)
-    yield case("by channel", Draw("bf16").normal(1, 6144, 1024))
+    yield case("by token", draw.normal(batch, tokens, 6144).mT)
+    yield case("by channel", draw.normal(batch, 6144, tokens))
 
 
-def update_benchmarks() -> Iterator[Benchmark]:
-    draw = Draw("bf16")
-    x, state, weight = draw.normal(1, 6144, 1), draw.normal(1, 6144, 4), draw.normal(6144, 4)
+def update_benchmark(draw: Draw, batch: int) -> Benchmark:
+    x, state, weight = draw.normal(batch, 6144, 1), draw.normal(batch, 6144, 4), draw.normal(6144, 4)
 
     def pytorch() -> Tensor:
         state.copy_(torch.cat([state[..., 1:], x], -1))
         return F.silu(F.conv1d(state, weight[:, None], groups=6144))
 
     arguments = dict(x=x, conv_state=state.clone(), weight=weight, activation="silu")
-    yield Benchmark("bf16 C=6144 T=1", arguments, operations=(2 * 4 + 4) * x.numel(), pytorch=pytorch)
+    label = f"{draw.types} {f'B={batch} ' * (batch > 1)}C=6144 T=1"
+    return Benchmark(label, arguments, operations=(2 * 4 + 4) * x.numel(), pytorch=pytorch)
+
+
+def benchmarks() -> Iterator[Benchmark]:
+    return in_both_layouts(Draw("bf16"), 1, 1024)
+
+
+def update_benchmarks() -> Iterator[Benchmark]:
+    yield update_benchmark(Draw("bf16"), 1)
+
+
+def gpu_benchmarks(device: torch.device) -> Iterator[Benchmark]:
+    return in_both_layouts(Draw("bf16", device=device), 4, 8192)
+
+
+def update_gpu_benchmarks(device: torch.device) -> Iterator[Benchmark]:
+    for batch in (1, 256, 4096):
+        yield update_benchmark(Draw("bf16", device=device), batch)
 
 
 def taps(arguments: Arguments) -> int:
@@ -191,6 +208,7 @@ CAUSAL_CONV1D_FN = Record(
     result_types=result_types,
     mutates=("final_states_out",),
     backward=BackwardKernel(gradient_terms, cancelled),
+    gpu_benchmarks=gpu_benchmarks,
 )
 CAUSAL_CONV1D_UPDATE = Record(
     "causal_conv1d_update",
@@ -202,4 +220,5 @@ CAUSAL_CONV1D_UPDATE = Record(
     terms=taps,
     mutates=("conv_state",),
     backward=BackwardKernel(gradient_terms, cancelled),
+    gpu_benchmarks=update_gpu_benchmarks,
 )

@@ -152,6 +152,7 @@ SWIGLU = Record(
     swiglu_invalid,
     swiglu_benchmarks,
     backward=activation.SWIGLU.backward,
+    wraps="swiglu",
 )
 CSR_GATHER = Record(
     "compat.pto_kernels.pto_csr_gather",

@@ -17,7 +17,7 @@ SHAPES = [(2, 3, 37, 37), (1, 1), (3, 16, 16), (70, 3, 3), (0, 4, 4), (2, 0, 0)]
 
 
 def identity(m: Tensor) -> Tensor:
-    return torch.eye(m.shape[-1], dtype=m.dtype)
+    return torch.eye(m.shape[-1], dtype=m.dtype, device=m.device)
 
 
 def strict(m: Tensor, upper: bool) -> Tensor:
@@ -74,7 +74,7 @@ def mild(draw: Draw, *shape: int) -> Tensor:
 
 
 def samples(draw: Draw) -> Iterator[Arguments]:
-    for shape in [*SHAPES, (2, 64, 64), (19, 11, 11), (150, 150)]:
+    for shape in [*SHAPES, (3, 32, 32), (2, 64, 64), (100, 100), (19, 11, 11), (150, 150)]:
         yield dict(m=mild(draw, *shape))
         yield dict(m=mild(draw, *shape), upper=True)
     for upper, method in enumerate(["column_sweep", "recursive", "newton_schulz", "neumann"]):
@@ -131,24 +131,30 @@ def solve(m: Tensor, upper: bool) -> Tensor:
     return inverse
 
 
-def benchmark(name: str, types: str, count: int, n: int, upper: bool, dtype: torch.dtype | None = None) -> Benchmark:
-    m = strict(mild(Draw(types), count, n, n), upper)
-    label = f"{types} {count}x{n}x{n}"
+def benchmark(name: str, draw: Draw, count: int, n: int, upper: bool, dtype: torch.dtype | None = None) -> Benchmark:
+    m = strict(mild(draw, count, n, n), upper)
+    label = f"{draw.types} {count}x{n}x{n}"
     return Benchmark(label, {name: m}, count * n**3 // 3, lambda: solve(m, upper).to(dtype or m.dtype))
 
 
 def benchmarks() -> Iterator[Benchmark]:
     for count, n in [(65536, 4), (4096, 16), (1024, 64), (256, 128), (1, 2000)]:
-        yield benchmark("m", "fp32", count, n, upper=False)
+        yield benchmark("m", Draw(), count, n, upper=False)
 
 
-def rec_unroll_benchmarks() -> Iterator[Benchmark]:
-    m = mild(Draw("fp16"), 1, 2048, 16, 128)
+def gpu_benchmarks(device: torch.device) -> Iterator[Benchmark]:
+    for n in (16, 32, 64, 128):
+        yield benchmark("m", Draw(device=device), 2**26 // n**2, n, upper=False)
+
+
+def rec_unroll_benchmark(draw: Draw, tokens: int, n: int) -> Benchmark:
+    m = mild(draw, 1, tokens, 16, n)
 
     def pytorch() -> Tensor:
-        return solve(m.view(-1, 128, 16, 128).transpose(1, 2), False).transpose(1, 2).half().reshape(m.shape)
+        return solve(m.view(-1, n, 16, n).transpose(1, 2), False).transpose(1, 2).to(m.dtype).reshape(m.shape)
 
-    yield Benchmark("fp16 T=2048 H=16", dict(M=m, is_bsnd_format=True, is_lower=True), 256 * 128**3 // 3, pytorch)
+    arguments = dict(M=m, is_bsnd_format=True, is_lower=True)
+    return Benchmark(f"{draw.types} T={tokens} H=16", arguments, m.numel() * n // 3, pytorch)
 
 
 def terms(name: str) -> Callable[[Arguments], int]:
@@ -164,6 +170,7 @@ UNIT_TRI_INV = Record(
     benchmarks,
     terms("m"),
     backward=BackwardKernel(lambda call, _: 3 * call["m"].shape[-1]),
+    gpu_benchmarks=gpu_benchmarks,
 )
 TRI_INV = Record(
     "compat.pto_kernels.pto_tri_inv",
@@ -171,8 +178,9 @@ TRI_INV = Record(
     tri_inv,
     partial(named_samples, "x"),
     partial(not_square, "x"),
-    lambda: [benchmark("x", "fp16", 1024, 64, upper=False)],
+    lambda: [benchmark("x", Draw("fp16"), 1024, 64, upper=False)],
     terms("x"),
+    gpu_benchmarks=lambda device: [benchmark("x", Draw("fp16", device=device), 16384, 64, upper=False)],
 )
 TRICK = Record(
     "compat.pto_kernels.pto_tri_inv_trick",
@@ -180,7 +188,7 @@ TRICK = Record(
     trick,
     unmasked_samples,
     partial(not_square, "M"),
-    lambda: [benchmark("M", "fp16", 256, 64, upper=True, dtype=torch.float32)],
+    lambda: [benchmark("M", Draw("fp16"), 256, 64, upper=True, dtype=torch.float32)],
     terms("M"),
     result_types=lambda _: (torch.float32,),
 )
@@ -190,7 +198,7 @@ NEWTON_SCHULZ = Record(
     newton_schulz,
     newton_schulz_samples,
     partial(not_square, "M", num_iters=[-1], scale_value=[0.5, -2.0, torch.nan, torch.inf]),
-    lambda: [benchmark("M", "fp16", 256, 64, upper=True, dtype=torch.float32)],
+    lambda: [benchmark("M", Draw("fp16"), 256, 64, upper=True, dtype=torch.float32)],
     terms("M"),
     result_types=lambda _: (torch.float32,),
 )
@@ -200,6 +208,7 @@ REC_UNROLL = Record(
     rec_unroll,
     rec_unroll_samples,
     rec_unroll_invalid,
-    rec_unroll_benchmarks,
+    lambda: [rec_unroll_benchmark(Draw("fp16"), 2048, 128)],
     terms("M"),
+    gpu_benchmarks=lambda device: [rec_unroll_benchmark(Draw("fp16", device=device), 65536, 128)],
 )

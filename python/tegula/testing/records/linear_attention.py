@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor
 
 import tegula
 from tegula._operator import plain_pytorch
-from tegula.testing import onnx_runtime
+from tegula.testing import flash_linear_attention, onnx_runtime
 from tegula.testing.inputs import Arguments, Draw, in_float64
 from tegula.testing.record import BackwardKernel, Benchmark, Invalid, Record, spoil
 
@@ -242,39 +242,59 @@ def operations(arguments: Arguments) -> int:
     return int(6 * arguments["v"].numel() * arguments["k"].shape[-1])
 
 
+def other_peers(name: str, arguments: Arguments) -> dict[str, Callable[[], Any]]:
+    if arguments["v"].is_cuda:
+        return flash_linear_attention.peers(name, arguments)
+    return onnx_runtime.delta_rule_peers(arguments)
+
+
+def chunk_benchmark(label: str, arguments: Arguments) -> Benchmark:
+    function = tegula.chunk_kda if arguments["g"].dim() == 4 else tegula.chunk_gated_delta_rule
+
+    def pytorch() -> object:
+        with plain_pytorch():
+            return function(**arguments)
+
+    return Benchmark(label, arguments, operations(arguments), pytorch, other_peers(function.__name__, arguments))
+
+
+def recurrent_benchmark(draw: Draw, batch: int, kda: bool) -> Benchmark:
+    state = Draw(device=draw.device).normal(batch, 16, 128, 128)
+    arguments = call(draw, batch, 1, 16, 16, 128, 128, kda=kda, initial_state=state)
+
+    def pytorch() -> object:
+        q, k, v, g, beta = (arguments[name].float().transpose(1, 2) for name in ("q", "k", "v", "g", "beta"))
+        decayed = state * g.reshape(batch, 16, -1, 1).exp()
+        add_product = decayed.addcmul if decayed.requires_grad else decayed.addcmul_
+        final = add_product(k.mT, beta[..., None] * (v - k @ decayed))
+        return (q * 128**-0.5 @ final).transpose(1, 2).to(arguments["v"].dtype), final
+
+    peers = other_peers("fused_recurrent_kda" if kda else "fused_recurrent_gated_delta_rule", arguments)
+    return Benchmark(f"{draw.types} B={batch} T=1 H=16", arguments, operations(arguments), pytorch, peers)
+
+
 def chunk_benchmarks(kda: bool = False) -> Iterator[Benchmark]:
-    def case(types: str, tokens: int, heads: int) -> Benchmark:
+    for types, tokens, heads in [("fp32", 2048, 16), ("bf16", 2048, 16), ("bf16", 16384, 1)]:
         arguments = call(Draw(types), 1, tokens, heads, heads, 128, 128, kda=kda)
-
-        def pytorch() -> object:
-            with plain_pytorch():
-                return (tegula.chunk_kda if kda else tegula.chunk_gated_delta_rule)(**arguments)
-
-        label = f"{types} T={tokens} H={heads}"
-        return Benchmark(label, arguments, operations(arguments), pytorch, onnx_runtime.delta_rule_peers(arguments))
-
-    yield case("fp32", 2048, 16)
-    yield case("bf16", 2048, 16)
-    yield case("bf16", 16384, 1)
+        yield chunk_benchmark(f"{types} T={tokens} H={heads}", arguments)
 
 
 def recurrent_benchmarks(kda: bool = False) -> Iterator[Benchmark]:
-    def case(types: str, batch: int) -> Benchmark:
-        state = Draw().normal(batch, 16, 128, 128)
-        arguments = call(Draw(types), batch, 1, 16, 16, 128, 128, kda=kda, initial_state=state)
+    yield recurrent_benchmark(Draw("fp32"), 1, kda)
+    yield recurrent_benchmark(Draw("bf16"), 8, kda)
 
-        def pytorch() -> object:
-            q, k, v, g, beta = (arguments[name].float().transpose(1, 2) for name in ("q", "k", "v", "g", "beta"))
-            decayed = state * g.reshape(batch, 16, -1, 1).exp()
-            add_product = decayed.addcmul if decayed.requires_grad else decayed.addcmul_
-            final = add_product(k.mT, beta[..., None] * (v - k @ decayed))
-            return (q * 128**-0.5 @ final).transpose(1, 2).to(arguments["v"].dtype), final
 
-        label = f"{types} B={batch} T=1 H=16"
-        return Benchmark(label, arguments, operations(arguments), pytorch, onnx_runtime.delta_rule_peers(arguments))
+def chunk_gpu_benchmarks(device: torch.device, kda: bool = False) -> Iterator[Benchmark]:
+    for types, batch in [("bf16", 8)] if kda else [("bf16", 8), ("fp16", 8), ("bf16", 1)]:
+        # Models compute their gates in fp32.
+        g = Draw(seed=1, device=device).uniform(batch, 8192, 16, *[128] * kda, low=-0.3, high=0.0)
+        arguments = call(Draw(types, device=device), batch, 8192, 16, 16, 128, 128, g=g)
+        yield chunk_benchmark(f"{types} B={batch} T=8192 H=16", arguments)
 
-    yield case("fp32", 1)
-    yield case("bf16", 8)
+
+def recurrent_gpu_benchmarks(device: torch.device, kda: bool = False) -> Iterator[Benchmark]:
+    for batch in (1, 256):
+        yield recurrent_benchmark(Draw("bf16", device=device), batch, kda)
 
 
 def terms(arguments: Arguments) -> int:
@@ -323,6 +343,7 @@ CHUNK_GATED_DELTA_RULE = Record(
     terms=terms,
     backward=BACKWARD,
     result_types=lambda call: (call["q"].dtype, torch.float32),
+    gpu_benchmarks=chunk_gpu_benchmarks,
 )
 FUSED_RECURRENT_GATED_DELTA_RULE = Record(
     "fused_recurrent_gated_delta_rule",
@@ -334,6 +355,7 @@ FUSED_RECURRENT_GATED_DELTA_RULE = Record(
     terms=terms,
     backward=BACKWARD,
     result_types=lambda call: (call["v"].dtype, torch.float32),
+    gpu_benchmarks=recurrent_gpu_benchmarks,
 )
 CHUNK_KDA = Record(
     "chunk_kda",
@@ -345,6 +367,7 @@ CHUNK_KDA = Record(
     terms=terms,
     backward=BACKWARD,
     result_types=lambda call: (call["q"].dtype, torch.float32, call["k"].dtype),
+    gpu_benchmarks=functools.partial(chunk_gpu_benchmarks, kda=True),
 )
 FUSED_RECURRENT_KDA = Record(
     "fused_recurrent_kda",
@@ -356,4 +379,5 @@ FUSED_RECURRENT_KDA = Record(
     terms=terms,
     backward=BACKWARD,
     result_types=lambda call: (call["v"].dtype, torch.float32),
+    gpu_benchmarks=functools.partial(recurrent_gpu_benchmarks, kda=True),
 )

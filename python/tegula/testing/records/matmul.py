@@ -70,7 +70,7 @@ def linear_samples(draw: Draw) -> Iterator[Arguments]:
 
 
 def linear_invalid(draw: Draw) -> Iterator[Invalid]:
-    valid = dict(x=draw.normal(3, 8), weight=draw.normal(5, 8))
+    valid: Arguments = dict(x=draw.normal(3, 8), weight=draw.normal(5, 8))
     biases = [draw.normal(4), draw.normal(1), draw.normal(3, 5)]
     packed = [tegula.pack_weight(valid["weight"], quantize=quantize) for quantize in (None, "int4")]
     for call in (valid, *(valid | dict(weight=weight) for weight in packed)):

@@ -10,6 +10,8 @@ from tegula.testing.inputs import Arguments, Draw, in_float64
 from tegula.testing.record import BackwardKernel, Benchmark, Invalid, Record, spoil
 
 SHAPES = [(5, 70), (1,), (3, 1), (2, 3, 15), (4, 16), (2, 2, 3, 33), (2, 4099), (301, 129), (0, 8), (3, 0)]
+# On a GPU, these move in packets, and a row falls to part of a warp, to a block, and to several blocks.
+SHAPES += [(37, 64), (3, 1544), (2, 32776)]
 
 
 def rms_norm(x: Tensor, weight: Tensor | None = None, eps: float = 1e-6, weight_offset: float = 0.0) -> Tensor:
@@ -74,30 +76,44 @@ def gated_invalid(draw: Draw) -> Iterator[Invalid]:
     yield from spoil(dict(x=draw.normal(3, 8), gate=draw.normal(3, 8)), activation=["relu", 1])
 
 
-def benchmarks() -> Iterator[Benchmark]:
-    def case(types: str, rows: int, width: int) -> Benchmark:
-        draw = Draw(types)
-        x, weight = draw.normal(rows, width), draw.normal(width)
-        return Benchmark(
-            f"{types} {rows}x{width}",
-            dict(x=x, weight=weight),
-            operations=4 * x.numel(),
-            pytorch=lambda: F.rms_norm(x, (width,), weight, 1e-6),
-        )
+def benchmark(draw: Draw, rows: int, width: int) -> Benchmark:
+    x, weight = draw.normal(rows, width), draw.normal(width)
+    return Benchmark(
+        f"{draw.types} {rows}x{width}",
+        dict(x=x, weight=weight),
+        operations=4 * x.numel(),
+        pytorch=lambda: F.rms_norm(x, (width,), weight, 1e-6),
+    )
 
-    yield case("fp32", 1024, 4096)
-    yield case("bf16", 1024, 4096)
+
+def gated_benchmark(draw: Draw, rows: int, width: int) -> Benchmark:
+    x, gate, weight = draw.normal(rows, width), draw.normal(rows, width), draw.normal(width)
+    return Benchmark(
+        f"{draw.types} {rows}x{width}",
+        dict(x=x, gate=gate, weight=weight),
+        operations=9 * x.numel(),
+        pytorch=lambda: F.rms_norm(x, (width,), weight, 1e-6) * F.silu(gate),
+    )
+
+
+def benchmarks() -> Iterator[Benchmark]:
+    yield benchmark(Draw("fp32"), 1024, 4096)
+    yield benchmark(Draw("bf16"), 1024, 4096)
 
 
 def gated_benchmarks() -> Iterator[Benchmark]:
-    draw = Draw("bf16")
-    x, gate, weight = draw.normal(32768, 128), draw.normal(32768, 128), draw.normal(128)
-    yield Benchmark(
-        "bf16 32768x128",
-        dict(x=x, gate=gate, weight=weight),
-        operations=9 * x.numel(),
-        pytorch=lambda: F.rms_norm(x, (128,), weight, 1e-6) * F.silu(gate),
-    )
+    yield gated_benchmark(Draw("bf16"), 32768, 128)
+
+
+def gpu_benchmarks(device: torch.device) -> Iterator[Benchmark]:
+    yield benchmark(Draw("fp32", device=device), 32768, 4096)
+    for shape in [(65536, 4096), (2097152, 128), (1, 4096)]:
+        yield benchmark(Draw("bf16", device=device), *shape)
+
+
+def gated_gpu_benchmarks(device: torch.device) -> Iterator[Benchmark]:
+    for shape in [(32768, 4096), (1048576, 128), (16, 128)]:
+        yield gated_benchmark(Draw("bf16", device=device), *shape)
 
 
 def width(arguments: Arguments) -> int:
@@ -132,6 +148,7 @@ RMS_NORM = Record(
     benchmarks,
     terms=width,
     backward=BACKWARD,
+    gpu_benchmarks=gpu_benchmarks,
 )
 RMS_NORM_GATED = Record(
     "rms_norm_gated",
@@ -142,4 +159,5 @@ RMS_NORM_GATED = Record(
     gated_benchmarks,
     terms=width,
     backward=BACKWARD,
+    gpu_benchmarks=gated_gpu_benchmarks,
 )
