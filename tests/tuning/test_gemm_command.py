@@ -333,6 +333,14 @@ def test_a_folder_that_cannot_be_written_loses_no_measurement(tune, tuning_path)
     assert "cannot store" in err
 
 
+def test_a_disturbed_race_is_run_again(tune, monkeypatch):
+    waited = iter([0, 1000, 1000, 1000])
+    monkeypatch.setattr(machine, "seconds_kept_waiting", waited.__next__)
+    out, _ = tune(*ONE_PRODUCT, "--json")
+    assert not json.loads(out)["results"][0]["busy"]
+    assert not [*waited]
+
+
 @pytest.mark.parametrize(("step", "busy"), [(0, False), (1000, True)])
 def test_a_busy_machine_gets_a_warning(tune, monkeypatch, step, busy):
     monkeypatch.setattr(machine, "seconds_kept_waiting", itertools.count(0, step).__next__)

@@ -7,6 +7,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -30,6 +31,7 @@ _DEFAULT_M, _DEFAULT_N, _DEFAULT_K = 256, 512, 1024
 _SECONDS_BETWEEN_REDRAWS = 0.1
 # Of the time that a product takes to tune, how much its threads may wait for a core.
 _BUSY_SHARE = 0.1
+_ATTEMPTS = 3
 
 
 def _integers(text: str) -> list[int]:
@@ -194,10 +196,21 @@ def _is_weight(product: Product) -> bool:
     return product.slicing == "m" or (product.slicing == "none" and product.items == 1)
 
 
+def _when_idle(race: Callable[[], Result], attempts: int) -> tuple[Result, bool]:
+    """Repeats a race whose threads had to wait, as new ones do until each has found a core. Says if they still had."""
+    for _ in range(attempts):
+        started, waited = time.monotonic(), machine.seconds_kept_waiting()
+        result = race()
+        busy = machine.seconds_kept_waiting() - waited > _BUSY_SHARE * (time.monotonic() - started)
+        if not busy or result.incorrect:
+            break
+    return result, busy
+
+
 def run(arguments: argparse.Namespace, chosen: Sequence[Instance] | None, operands: Sequence[Operand]) -> int:
     check_timing_flags(arguments)
     if arguments.device not in ("0", "cpu"):
-        raise CommandError(f"--device must be 0 or cpu, the only device of this build, got {arguments.device!r}")
+        raise CommandError(f"--device must be 0 or cpu, the only device that it can tune, got {arguments.device!r}")
     store = _Store(dry_run=arguments.dry_run)
     with torch_threads(arguments.threads or torch.get_num_threads()):
         field = chosen or manifest.instances()
@@ -208,13 +221,16 @@ def run(arguments: argparse.Namespace, chosen: Sequence[Instance] | None, operan
             for done, product in enumerate(products):
                 old, cold = store.find(product), _is_weight(product) and not arguments.warm
                 stored = None if old is None else old.instance
-                started, waited = time.monotonic(), machine.seconds_kept_waiting()
+                # A machine that stays busy is not given the time for further attempts.
+                attempts = 1 if report.outcomes and report.outcomes[-1].busy else _ATTEMPTS
                 with _progress(done, len(products), product, began) as show:
                     try:
-                        result = tune(Workload(product, cold=cold), field, stored, arguments.seconds, show)
+                        result, busy = _when_idle(
+                            partial(tune, Workload(product, cold=cold), field, stored, arguments.seconds, show),
+                            attempts,
+                        )
                     except (MemoryError, RuntimeError) as error:  # PyTorch runs out of memory with the second.
                         raise CommandError(f"cannot run {product}: {error}") from error
-                busy = machine.seconds_kept_waiting() - waited > _BUSY_SHARE * (time.monotonic() - started)
                 report.add(Outcome(product, cold, busy, result, store.put(product, result, old)))
         finally:
             # After Ctrl-C too.

@@ -29,7 +29,7 @@ def add_operator_names(parser: argparse.ArgumentParser) -> None:
 def check_timing_flags(arguments: argparse.Namespace) -> None:
     if arguments.threads is not None and not 1 <= arguments.threads <= _MOST_THREADS:
         raise CommandError(f"--threads must be from 1 to {_MOST_THREADS}, got {arguments.threads}")
-    if not 0 <= arguments.seconds < math.inf:
+    if arguments.seconds is not None and not 0 <= arguments.seconds < math.inf:
         raise CommandError(f"--seconds must be finite and at least 0, got {arguments.seconds}")
 
 
