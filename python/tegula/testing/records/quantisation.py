@@ -14,7 +14,8 @@ from tegula.testing.records.matmul import SIZES
 def quant_matmul(
     a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor, bias: Tensor | None = None, out_dtype: object = None
 ) -> Tensor:
-    product = torch.einsum("...k,kn,...,n->...n", a.double(), b.double(), a_scale, b_scale)
+    # The sums come first, so that they are exact. Scaled terms would leave a residue where they cancel.
+    product = torch.einsum("...k,kn->...n", a.double(), b.double()) * a_scale[..., None] * b_scale
     return product if bias is None else product + bias
 
 
