@@ -12,7 +12,6 @@ namespace {
 constexpr int kThreads = 128;
 constexpr int kBlocksAtOnce = 4;
 constexpr int kChannels = 4;
-constexpr int kAhead = 1;
 constexpr int kTokensAtOnce = 8;
 // A longer run spends less on its filters and on the tokens before it, but a grid of few runs ends unevenly.
 constexpr int kLongestRun = 64;
@@ -65,7 +64,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksAtOnce)
   for (int left = count; left > 0; left -= kTokensAtOnce) {
     visibility.template look_up<kTokensAtOnce>(params.seq_idx, batch, begin + (count - left));
     const auto current = coming;
-    if (kAhead) load_coming(left - kTokensAtOnce);
+    load_coming(left - kTokensAtOnce);
     TEGULA_UNROLL
     for (int i = 0; i < kTokensAtOnce; ++i, to += params.out.strides[2]) {
       Floats<kLength> values = Form::widen(x, current[i]);
@@ -79,7 +78,6 @@ __global__ void __launch_bounds__(kThreads, kBlocksAtOnce)
       activate(values, params.silu);
       if (i < left) Form::store(params.out, to, values);
     }
-    if (!kAhead) load_coming(left - kTokensAtOnce);
   }
 }
 

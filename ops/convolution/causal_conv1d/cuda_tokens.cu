@@ -12,7 +12,7 @@ namespace tegula::cuda {
 namespace {
 
 constexpr int kThreads = 128;
-constexpr int kBlocksAtOnce = 6;
+constexpr int kBlocksAtOnce = 8;
 constexpr int kRows = 4;
 
 template <class Element>
