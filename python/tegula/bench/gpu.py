@@ -16,6 +16,18 @@ _SHORTEST_REPLAY_SECONDS = 1e-3
 # Beside a replay this long, the time that it takes to launch is nothing.
 _LONG_REPLAY_SECONDS = 2e-2
 _PRODUCT_SIZE = 8192
+_COPIES = 10
+
+
+def _seconds_of(work: Work, *, twice: bool) -> float:
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    if twice:
+        work()  # It keeps the GPU busy while the one that counts is launched.
+    start.record()
+    work()
+    end.record()
+    end.synchronize()
+    return float(start.elapsed_time(end)) / 1e3
 
 
 class _Replay:
@@ -35,14 +47,7 @@ class _Replay:
             self._calls, (self._graph, _) = calls, capture(repeated)
 
     def seconds_per_call(self) -> float:
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        if self._is_short:
-            self._graph.replay()  # It keeps the GPU busy while the one that counts is launched.
-        start.record()
-        self._graph.replay()
-        end.record()
-        end.synchronize()
-        return float(start.elapsed_time(end)) / 1e3 / self._calls
+        return _seconds_of(self._graph.replay, twice=self._is_short) / self._calls
 
 
 def time_in_turn(contenders: Sequence[Work], seconds: float) -> list[list[float]]:
@@ -64,6 +69,7 @@ def measure_limits(device: torch.device, seconds: float) -> Limits:
     source, (a, b) = draw.normal(UNCACHED_BYTES // 2), draw.normal(2, _PRODUCT_SIZE, _PRODUCT_SIZE)
     multiply, copy = partial(torch.mm, a, b.mT), partial(torch.empty_like(source).copy_, source)
     multiply()
-    # One after the other, so that the product's heat does not slow the copy.
-    (copy_times,), (multiply_times,) = time_in_turn([copy], seconds / 2), time_in_turn([multiply], seconds / 2)
-    return Limits(2 * _PRODUCT_SIZE**3 / min(multiply_times), 2 * source.nbytes / min(copy_times))
+    # The copy comes before the product's heat. It is not captured: in a graph, an H200 copies at 0.63 of its speed.
+    copy_time = min(_seconds_of(copy, twice=True) for _ in range(_COPIES))
+    (multiply_times,) = time_in_turn([multiply], seconds)
+    return Limits(2 * _PRODUCT_SIZE**3 / min(multiply_times), 2 * source.nbytes / copy_time)
