@@ -33,12 +33,20 @@ def test_each_width_in_chunks(rule, types, widths):
 
 @pytest.mark.parametrize("state_v_first", [False, True])
 @pytest.mark.parametrize("widths", [(64, 136), (100, 66), (256, 72), (512, 33)])
-def test_each_width_token_by_token(device, widths, state_v_first):
-    """The ring of tokens is lapped, and the states are dense along one axis, the other, or neither."""
-    arguments = with_state(Draw("bf16"), 1, 19, 1, 1, *widths, kda=True, state_v_first=state_v_first)
+@pytest.mark.parametrize("tokens", [1, 2, 19])
+def test_each_width_token_by_token(device, tokens, widths, state_v_first):
+    """19 tokens lap the ring. The states are dense along one axis, the other, or neither."""
+    options = dict(kda=True, state_v_first=state_v_first, use_qk_l2norm_in_kernel=True)
+    arguments = with_state(Draw("bf16"), 1, tokens, 1, 1, *widths, **options)
     if state_v_first:
         arguments["initial_state"] = arguments["initial_state"].mT.contiguous()
     checks.check_values(on_device(KDA, device), arguments)
+
+
+def test_a_long_sequence_and_empty_ones_among_single_tokens(rule):
+    ends, draw = torch.tensor([0, 0, 1, 2, 2, 2, 9, 9, 10, 11, 11, 11]), Draw("bf16")
+    state = draw.normal(11, 2, 128, 128)
+    checks.check_values(rule, call(draw, 1, 11, 1, 2, 128, 128, cu_seqlens=ends, initial_state=state))
 
 
 def test_a_long_sequence_laps_the_ring_of_chunks(rule):
