@@ -4,12 +4,12 @@
 #include <array>
 
 #include "cuda/math.cuh"
+#include "cuda/queue.h"
 
 namespace tegula::cuda {
 
-// Takes the block's shared memory, to hand a series of items from some warps to others. Writers take turns, each
-// filling whole items. Every reader reads every item, at its own pace. Each lane arrives at a barrier itself, since
-// compute-sanitizer does not see that one lane can speak for its warp.
+// Takes the block's shared memory, to hand a series of items from its last warps to its first. Writers take turns, each
+// filling whole items. Every reader reads every item, at its own pace.
 template <class Item>
 class Ring {
  public:
@@ -19,22 +19,25 @@ class Ring {
     return std::min(kLongest, (shared_bytes - kHeaderBytes) / static_cast<int>(sizeof(Item)));
   }
 
-  static constexpr int bytes(int length) { return kHeaderBytes + length * static_cast<int>(sizeof(Item)); }
+  // With more writers than places, one could get two laps ahead of a barrier.
+  static Grid grid(Index blocks, int length, int readers, int most_writers) {
+    return {blocks, (readers + std::min(most_writers, length)) * kWarp,
+            kHeaderBytes + length * static_cast<int>(sizeof(Item))};
+  }
 
-  // All threads of the block make it, each warp with a seat of its own. The readers have the first seats and the
-  // writers the next. With more writers than places, one could get two laps ahead of a barrier.
-  TEGULA_DEVICE Ring(int length, int readers, int writers, int seat)
-      : length_(length), writers_(writers), first_turn_(seat - readers) {
+  // All threads of the block make it.
+  TEGULA_DEVICE Ring(int length, int readers) : length_(length), readers_(readers) {
     if (threadIdx.x < kLongest) {
-      header().filled[threadIdx.x].initialise(kWarp);
-      header().emptied[threadIdx.x].initialise(readers * kWarp);
+      header().filled[threadIdx.x].initialise(1);
+      header().emptied[threadIdx.x].initialise(readers);
     }
     __syncthreads();
   }
 
-  TEGULA_DEVICE bool is_reader() const { return first_turn_ < 0; }
+  TEGULA_DEVICE bool is_reader() const { return warp_index() < readers_; }
+  TEGULA_DEVICE int writers() const { return static_cast<int>(blockDim.x / kWarp) - readers_; }
   // The first item that this warp writes.
-  TEGULA_DEVICE int first_turn() const { return first_turn_; }
+  TEGULA_DEVICE int first_turn() const { return warp_index() - readers_; }
 
   // Each calls visit(item, its number).
   template <class Visit>
@@ -42,16 +45,16 @@ class Ring {
     walk(0, count, 1, [&](int place, int lap, Index number) {
       header().filled[place].await(lap);
       visit(static_cast<const Item&>(item(place)), number);
-      header().emptied[place].arrive();
+      arrive(header().emptied[place]);
     });
   }
 
   template <class Visit>
   TEGULA_DEVICE void write(Index count, Visit visit) const {
-    walk(first_turn(), count, writers_, [&](int place, int lap, Index number) {
+    walk(first_turn(), count, writers(), [&](int place, int lap, Index number) {
       if (number >= length_) header().emptied[place].await(lap ^ 1);
       visit(item(place), number);
-      header().filled[place].arrive();
+      arrive(header().filled[place]);
     });
   }
 
@@ -63,6 +66,11 @@ class Ring {
 
   static TEGULA_DEVICE Header& header() { return *shared_memory<Header>(); }
   static TEGULA_DEVICE Item& item(int place) { return reinterpret_cast<Item*>(&header() + 1)[place]; }
+
+  static TEGULA_DEVICE void arrive(Barrier& barrier) {
+    __syncwarp();
+    if (lane_index() == 0) barrier.arrive();
+  }
 
   template <class Visit>
   TEGULA_DEVICE void walk(int first, Index count, int step, Visit visit) const {
@@ -80,8 +88,7 @@ class Ring {
   }
 
   int length_;
-  int writers_;
-  int first_turn_;
+  int readers_;
 };
 
 }  // namespace tegula::cuda

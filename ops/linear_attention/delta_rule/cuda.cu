@@ -1,4 +1,4 @@
-// Chooses among the CUDA kernels, and does for them what is too rare to deserve their registers.
+// Chooses between the two CUDA kernels, and does for them what is too rare to deserve their registers.
 
 #include <string>
 
@@ -8,9 +8,7 @@
 namespace tegula::cuda {
 namespace {
 
-// Up to this mean length, moving the state takes longer than waiting for each token's inputs.
-constexpr Index kFewSteps = 4;
-// Up to this one, a chunk's preparation takes longer than the tokens do one by one.
+// Up to this mean length, a chunk's preparation takes longer than the tokens do one by one.
 constexpr Index kFewTokens = 16;
 
 // Clears the tokens before the first bound and after the last. Valid bounds leave none.
@@ -74,11 +72,7 @@ void delta_rule(const DeltaRuleParams& params, Queue& queue) {
   dense.initial_state = dense_stand_in(params.initial_state, queue);
   dense.final_state = dense_stand_in(params.final_state, queue);
   launch_copy(params.initial_state, dense.initial_state, queue);
-  if (mean_length(params) <= kFewSteps) {
-    advance_by_steps(dense, queue);
-  } else {
-    (suits_chunks(params) ? advance_by_chunks : advance_by_tokens)(dense, queue);
-  }
+  (suits_chunks(params) ? advance_by_chunks : advance_by_tokens)(dense, queue);
   launch_copy(dense.final_state, params.final_state, queue);
 }
 

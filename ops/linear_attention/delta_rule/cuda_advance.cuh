@@ -12,8 +12,8 @@ namespace tegula::cuda {
 template <class C>
 class StateColumns {
  public:
-  TEGULA_DEVICE StateColumns(const DeltaRuleParams& params, const Task& task, int seat, bool stores_pairs)
-      : params_(params), task_(task), channel_(kTile * seat + lane_index() / 4 * 2), stores_pairs_(stores_pairs) {
+  TEGULA_DEVICE StateColumns(const DeltaRuleParams& params, const Task& task, bool stores_pairs)
+      : params_(params), task_(task), stores_pairs_(stores_pairs) {
     for_each_stored(params.initial_state, [](float& entry, int, const float* stored) { entry = *stored; });
     units_ = rescale<kFullBits>(state_);
   }
@@ -60,6 +60,9 @@ class StateColumns {
   static constexpr int kKeyTiles = C::kWidth / kTile;
   using Tokens = std::array<Tile, kChunkTiles>;
 
+  // This lane's first, within the block.
+  static TEGULA_DEVICE int channel() { return kTile * warp_index() + lane_index() / 4 * 2; }
+
   // Brings each row below 2^Bits, and returns the units.
   template <int Bits, std::size_t Tiles>
   static TEGULA_DEVICE Pair rescale(std::array<Tile, Tiles>& tiles) {
@@ -104,8 +107,8 @@ class StateColumns {
     const auto read = [&](DType dtype) {
       for_each_pair([&](int tile, int col, int token) {
         const Words<4>* row = chunk.values.rows[token].data();
-        const Pair pair = C::kPieces == 2 ? reinterpret_cast<const Pair*>(row)[channel_ / 2]
-                                          : unpack(reinterpret_cast<const Word*>(row)[channel_ / 2], dtype);
+        const Pair pair = C::kPieces == 2 ? reinterpret_cast<const Pair*>(row)[channel() / 2]
+                                          : unpack(reinterpret_cast<const Word*>(row)[channel() / 2], dtype);
         values[tile].at(0, col) = pair[0];
         values[tile].at(1, col) = pair[1];
       });
@@ -116,7 +119,7 @@ class StateColumns {
 
   TEGULA_DEVICE void write_out(const Tokens& out, Index first) const {
     const TensorView& view = params_.out;
-    const Index column = task_.first_column + channel_;
+    const Index column = task_.first_column + channel();
     const int count =
         column < view.sizes[3] ? static_cast<int>(std::min(task_.span.tokens.end - first, Index{kChunk})) : 0;
     const Index corner = offset_of(view, task_.span.batch, first + Tile::col_of(0), task_.head, column);
@@ -182,7 +185,7 @@ class StateColumns {
   template <class Visit>
   TEGULA_DEVICE void for_each_stored(const TensorView& view, Visit visit) {
     if (!view) return;
-    const Index column = task_.first_column + channel_;
+    const Index column = task_.first_column + channel();
     const int keys = static_cast<int>(view.sizes[2]) - Tile::col_of(0);
     const int channels = static_cast<int>(std::min<Index>(view.sizes[3] - column, 2));
     Index offset = offset_of(view, task_.sequence, task_.head, Tile::col_of(0), column);
@@ -202,7 +205,6 @@ class StateColumns {
 
   const DeltaRuleParams& params_;
   const Task& task_;
-  int channel_;  // this lane's first, within the block
   bool stores_pairs_;
   std::array<Tile, kKeyTiles> state_;
   Pair units_;  // of this lane's two rows

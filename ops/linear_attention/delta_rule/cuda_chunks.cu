@@ -11,29 +11,26 @@ namespace {
 struct Plan {
   int columns;  // of a state, for one block
   int ring_length;
-  int writers;
-  std::array<std::uint8_t, 12> seats;  // of each warp
-  std::array<bool, 3> is_copyable;     // q, k and v, 16 bytes at a time
+  std::array<bool, 3> is_copyable;  // q, k and v, 16 bytes at a time
   bool stores_pairs;
 };
 
 template <class C>
 __global__ void __launch_bounds__(C::kWarps* kWarp, 1)
     rule_by_chunks(const __grid_constant__ DeltaRuleParams params, const __grid_constant__ Plan plan) {
-  const int seat = plan.seats[warp_index()];
-  const Ring<C> ring(plan.ring_length, plan.columns / kTile, plan.writers, seat);
+  const Ring<C> ring(plan.ring_length, plan.columns / kTile);
   const Task task = task_of_block(params, plan.columns);
   const Index chunks = ceil_div(task.span.tokens.size(), kChunk);
   const auto start_of = [&](Index chunk) { return task.span.tokens.begin + chunk * kChunk; };
   if (ring.is_reader()) {
-    StateColumns<C> state(params, task, seat, plan.stores_pairs);
+    StateColumns<C> state(params, task, plan.stores_pairs);
     ring.read(chunks, [&](const C& chunk, Index number) { state.advance(chunk, start_of(number)); });
     state.write(params.final_state);
-  } else if (ring.first_turn() < plan.writers) {
+  } else {
     Preparer<C> preparer(params, task, plan.is_copyable, plan.columns);
     preparer.look_ahead(start_of(ring.first_turn()));
     ring.write(chunks, [&](C& chunk, Index number) {
-      preparer.fill(chunk, start_of(number), start_of(number + plan.writers));
+      preparer.fill(chunk, start_of(number), start_of(number + ring.writers()));
     });
   }
 }
@@ -51,16 +48,14 @@ void launch_for(const DeltaRuleParams& params, Queue& queue) {
   const auto is_copyable = [](const TensorView& view) {
     return size_of(view.dtype) == 2 * C::kPieces && is_vectorisable(view, 3, kGroup / C::kPieces);
   };
+  const Plan plan{columns,
+                  Ring<C>::longest_in(limits.shared_bytes),
+                  {is_copyable(params.q), is_copyable(params.k), is_copyable(params.v)},
+                  is_vectorisable(params.out, 3, 2)};
   static_assert(Ring<C>::longest_in(99 * 1024) > 0, "the least that any GPU from sm_80 on offers");
-  const int length = Ring<C>::longest_in(limits.shared_bytes);
-  Plan plan{columns,
-            length,
-            std::min(C::kWarps - columns / kTile, length),
-            {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11},
-            {is_copyable(params.q), is_copyable(params.k), is_copyable(params.v)},
-            is_vectorisable(params.out, 3, 2)};
-  launch(queue, rule_by_chunks<C>, {count_tasks(params, plan.columns), C::kWarps * kWarp, Ring<C>::bytes(length)},
-         params, plan);
+  const int readers = columns / kTile;
+  launch(queue, rule_by_chunks<C>,
+         Ring<C>::grid(count_tasks(params, columns), plan.ring_length, readers, C::kWarps - readers), params, plan);
 }
 
 template <int Pieces>

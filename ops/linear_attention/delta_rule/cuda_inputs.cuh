@@ -1,6 +1,6 @@
 #pragma once
 
-// What the CUDA kernels share: a block's part of the work, and the meaning of the gates.
+// What the two CUDA kernels share: a block's part of the work, and the meaning of the gates.
 
 #include <algorithm>
 
@@ -23,9 +23,8 @@ inline DenseAxis dense_axis(const TensorView& state) {
   return is_vectorisable(state, 2, 4) ? DenseAxis::rows : DenseAxis::none;
 }
 
-// For all, each state has a dense axis, and may have more columns than v. The first two take every option, and the last
+// For both, each state has a dense axis, and may have more columns than v. The first takes every option, and the second
 // one gate and one beta for each head.
-void advance_by_steps(const DeltaRuleParams& params, Queue& queue);
 void advance_by_tokens(const DeltaRuleParams& params, Queue& queue);
 void advance_by_chunks(const DeltaRuleParams& params, Queue& queue);
 
