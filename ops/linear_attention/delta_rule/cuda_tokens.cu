@@ -1,5 +1,5 @@
 // The recurrence itself, with the state in registers. For one token, that reads and writes the state once and is
-// limited by memory. Four warps each hold some columns with all their rows, so that sums over rows stay within a warp.
+// limited by memory. Some warps each hold some columns with all their rows, so that sums over rows stay within a warp.
 // The others prepare tokens for them.
 
 #include <array>
@@ -10,19 +10,19 @@
 namespace tegula::cuda {
 namespace {
 
-constexpr int kReaders = 4;
-constexpr int kMostWriters = 4;
 constexpr int kRingLength = 8;
 
 // A lane holds squares of 4 x 4, which move as vectors whichever axis of the state is the dense one.
-template <int RowLanes, int Squares>
+template <int RowLanes, int Squares, int Readers>
 struct Layout {
+  static constexpr int kReaders = Readers;
+  static constexpr int kMostWriters = Readers;
   static constexpr int kRowLanes = RowLanes;
   static constexpr int kSquares = Squares;
   static constexpr int kColumnLanes = kWarp / RowLanes;
   static constexpr int kRows = 4 * RowLanes * Squares;
   static constexpr int kColumns = 4 * kColumnLanes * kReaders;
-  static constexpr int kBlocksPerMultiprocessor = Squares <= 4 ? 2 : 1;
+  static constexpr int kBlocksPerMultiprocessor = Squares <= 4 ? 8 / Readers : 1;
 
   // In fours, and within the block.
   static TEGULA_DEVICE int row_of(int square) { return square * RowLanes + lane_index() / kColumnLanes; }
@@ -211,9 +211,9 @@ class State {
 };
 
 template <class L>
-__global__ void __launch_bounds__((kReaders + kMostWriters) * kWarp, L::kBlocksPerMultiprocessor)
+__global__ void __launch_bounds__((L::kReaders + L::kMostWriters) * kWarp, L::kBlocksPerMultiprocessor)
     rule_by_tokens(const __grid_constant__ DeltaRuleParams params, DenseAxis initial_axis, DenseAxis final_axis) {
-  const Ring<Token<L>> ring(kRingLength, kReaders);
+  const Ring<Token<L>> ring(kRingLength, L::kReaders);
   const Task task = task_of_block(params, L::kColumns);
   const Range tokens = task.span.tokens;
   if (!ring.is_reader()) {
@@ -239,21 +239,23 @@ __global__ void __launch_bounds__((kReaders + kMostWriters) * kWarp, L::kBlocksP
 template <class L>
 void launch_for(const DeltaRuleParams& params, Queue& queue) {
   // Idle warps would take the room of other blocks, whose loads keep the memory busy.
-  const int writers = mean_length(params) <= 1 ? 1 : kMostWriters;
+  const int writers = mean_length(params) <= 1 ? 1 : L::kMostWriters;
   launch(queue, rule_by_tokens<L>,
-         Ring<Token<L>>::grid(count_tasks(params, L::kColumns), kRingLength, kReaders, writers), params,
+         Ring<Token<L>>::grid(count_tasks(params, L::kColumns), kRingLength, L::kReaders, writers), params,
          dense_axis(params.initial_state), dense_axis(params.final_state));
 }
 
 }  // namespace
 
 void advance_by_tokens(const DeltaRuleParams& params, Queue& queue) {
-  using Widest = Layout<16, 8>;
+  using Widest = Layout<16, 8, 4>;
   static_assert(Widest::kRows == kWidestKey);
   const Index rows = params.k.sizes[3];
-  if (rows <= 64) return launch_for<Layout<4, 4>>(params, queue);
-  if (rows <= 128) return launch_for<Layout<8, 4>>(params, queue);
-  if (rows <= 256) return launch_for<Layout<8, 8>>(params, queue);
+  if (rows <= 64) return launch_for<Layout<4, 4, 4>>(params, queue);
+  // A single token waits for its one writer, and smaller blocks have more of those at work.
+  if (rows <= 128 && mean_length(params) <= 1) return launch_for<Layout<8, 4, 2>>(params, queue);
+  if (rows <= 128) return launch_for<Layout<8, 4, 4>>(params, queue);
+  if (rows <= 256) return launch_for<Layout<8, 8, 4>>(params, queue);
   launch_for<Widest>(params, queue);
 }
 
