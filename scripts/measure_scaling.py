@@ -1,4 +1,4 @@
-"""Prints the table of docs/performance.md that says how the CPU's operators gain from more threads."""
+"""Prints a table, for docs/performance.md, of how the CPU's operators gain from more threads."""
 
 import argparse
 import os
