@@ -188,6 +188,14 @@ def test_a_link_stays_a_link(tuning_path, tmp_path):
     assert len(tuning_file.read()) == 3
 
 
+@pytest.mark.parametrize("mode", [0o600, 0o664])
+def test_storing_keeps_the_permissions(tuning_path, mode):
+    use(entry())
+    tuning_path.chmod(mode)
+    use(entry(product(n=49)))
+    assert tuning_path.stat().st_mode & 0o777 == mode
+
+
 UNREADABLE = {
     "empty": (b"", "damaged"),
     "cut short": (SAMPLE.read_bytes()[:200], "damaged"),

@@ -1,5 +1,6 @@
 """The file of winners, whose format docs/tuning.md gives. `import tegula` reads it, so this imports little."""
 
+import contextlib
 import json
 import math
 import os
@@ -117,6 +118,9 @@ def _write(document: dict[str, Any]) -> None:
             file.write(json.dumps(document, indent=1) + "\n")
             file.flush()
             os.fsync(file.fileno())
+        # This writer's umask might lock out the others who share the file. Some file systems have no modes.
+        with contextlib.suppress(OSError):
+            draft.chmod(target.stat().st_mode)
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
