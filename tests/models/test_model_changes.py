@@ -214,6 +214,15 @@ def test_a_copy_is_accelerated_and_runs_its_own_weights(duplicate):
     assert operators_in_a_pass(twin) == expected
 
 
+def test_a_pickle_that_knows_nothing_of_gpus_still_runs():
+    plain, fast = pair()
+    state = vars(child(fast, "linear_attn")._tegula)
+    del state["has_fla"], state["widest_on_gpu"]
+    twin = pickled(fast)
+    assert_same_logits(twin, plain)
+    assert tegula.acceleration_report(twin) == tegula.acceleration_report(pair()[1])
+
+
 @pytest.mark.filterwarnings("ignore::tegula.FallbackWarning")
 @pytest.mark.parametrize("name", ["mlp.up_proj", "linear_attn.in_proj_qkv", "linear_attn.in_proj_a"])
 def test_a_gradient_that_enters_through_a_hook_of_a_frozen_model(name):

@@ -40,6 +40,9 @@ class Projected(NamedTuple):
 class DeltaLayer(Replacement):
     absorbs: tuple[str, ...] = ("conv1d",)
     key_width: ClassVar[str]  # the module's name for it
+    # For the pickles of a release that had neither.
+    has_fla: bool = False
+    widest_on_gpu: int | None = None
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__(module)
