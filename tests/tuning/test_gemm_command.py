@@ -95,6 +95,8 @@ class TestList:
         (["--A=int4"], "A must have a float type"),
         (["--B=int4:row"], "a quantised B must be packed"),
         (["--A=int8", "--batch=2"], "no groups and no batch"),
+        (["--group_count=4", "--batch=2"], "a product in groups has no batch"),
+        (["--kernels=grouped", "--batch=2"], "a product in groups has no batch"),
         (["--C=int8"], "C must have a float type"),
         (["--kernels=basic_matmul_fp32", "--A=bf16"], "takes A=bf16"),
         (["--kernels=few_rows_dot"], "too many rows"),
@@ -129,6 +131,7 @@ def test_bad_usage(tune, words):
         ([*ONE_PRODUCT, "--group_count=3"], [PRODUCT._replace(slicing="m", items=3)]),
         ([*ONE_PRODUCT, "--kernels=grouped"], [PRODUCT._replace(slicing=each, items=128) for each in "mk"]),
         ([*SIZES, "--kernels=00_basic_matmul_fp32xRowMajor_fp32xC", "--group_count=3"], [PRODUCT]),
+        ([*ONE_PRODUCT, "--kernels=basic,grouped", "--batch=3"], [PRODUCT._replace(items=3)]),
     ],
 )
 def test_which_products_the_flags_mean(tune, monkeypatch, words, expected):

@@ -116,6 +116,8 @@ class Request:
             if not forms:
                 wanted = f"{spelled(self.operands)} {f'slicing={self.slicing}' if self.slicing else ''}".strip()
                 raise RequestError(f"no instance that --kernels matches takes {wanted}")
+        if self.batch > 1 and not (forms := [form for form in forms if form[1] == "none"]):
+            raise RequestError(f"a product in groups has no batch, got a batch of {self.batch}")
         products = list(dict.fromkeys(itertools.chain.from_iterable(itertools.starmap(self._complete, forms))))
         if possible := [product for product in products if _obstacle(product) is None]:
             return possible
