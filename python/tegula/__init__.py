@@ -7,6 +7,8 @@ from tegula._delta_rule import chunk_gated_delta_rule, fused_recurrent_gated_del
 from tegula._kda import chunk_kda, fused_recurrent_kda
 from tegula._linear import linear
 from tegula._matmul import grouped_matmul, matmul
+from tegula._new_experts import *  # noqa: F403
+from tegula._new_rows import *  # noqa: F403
 from tegula._norm import rms_norm, rms_norm_gated
 from tegula._operator import FallbackWarning
 from tegula._packed_weight import PackedWeight, pack_weight

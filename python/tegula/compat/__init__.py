@@ -5,9 +5,9 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tegula.compat import pto_kernels
+    from tegula.compat import pto_kernels, torch_mlu_ops
 
-__all__ = ["pto_kernels"]
+__all__ = ["pto_kernels", "torch_mlu_ops"]
 
 
 def __getattr__(name: str) -> ModuleType:
