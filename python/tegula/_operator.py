@@ -99,6 +99,11 @@ def needs_gradients(*arguments: object) -> bool:
     return False
 
 
+def has_values(x: Tensor) -> bool:
+    """Whether Python may branch on what x holds."""
+    return not (x.is_meta or torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active())
+
+
 def refuse(operator: str, argument: str, requirement: str, got: object) -> NoReturn:
     raise ValueError(f"tegula.{operator}: {argument} must be {requirement}, got {got}")
 

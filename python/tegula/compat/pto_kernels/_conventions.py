@@ -45,11 +45,6 @@ def native_on_sequences(
     return decorate
 
 
-def has_values(x: Tensor) -> bool:
-    """Whether Python may branch on what x holds."""
-    return not (x.is_meta or torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active())
-
-
 def fake_like_first(*args: Any, **_: Any) -> Tensor:
     first: Tensor = args[0]
     return first.new_empty(first.shape)

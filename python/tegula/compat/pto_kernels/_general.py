@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from tegula._activation import swiglu
-from tegula._operator import native, refuse
-from tegula.compat.pto_kernels._conventions import fake_in_fp32, fake_like_first, has_values, product
+from tegula._operator import has_values, native, refuse
+from tegula.compat.pto_kernels._conventions import fake_in_fp32, fake_like_first, product
 
 
 @native("pto_abs")

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from tegula._operator import refuse
+from tegula._operator import has_values, refuse
 from tegula._sequences import Chunks, sequence_bounds
-from tegula.compat.pto_kernels._conventions import has_values, product, unless_absent
+from tegula.compat.pto_kernels._conventions import product, unless_absent
 
 # With a gate for each channel, this many tokens at a time meet each other pair by pair.
 _GROUP = 16
