@@ -12,7 +12,7 @@ os.environ["TEGULA_CACHE_DIR"] = _cache.name
 from tegula import _native, _operator
 from tegula.cli import main
 from tegula.gemm import manifest, tuning_file
-from tegula.testing.inputs import TYPE_CHOICES
+from tegula.testing.inputs import TYPE_CHOICES, Draw, is_float_tensor
 from tegula.testing.record import load_records
 
 # The same examples on every run. An instruction set stays active across a test's examples, as it should.
@@ -43,6 +43,13 @@ def record(request):
 def trainable(request):
     """Runs the test for each operator that has a backward kernel."""
     return load_records()[request.param]
+
+
+@pytest.fixture
+def takes_floats(record):
+    """Skips an operator that only handles indices, and so has no derivative."""
+    if not any(map(is_float_tensor, next(iter(record.samples(Draw()))).values())):
+        pytest.skip("it takes no floats")
 
 
 @pytest.fixture(params=list(TYPE_CHOICES))

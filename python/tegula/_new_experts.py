@@ -1,1 +1,6 @@
 """Exports."""
+
+from tegula._experts import fused_moe
+from tegula._routing import moe_combine, moe_expand, moe_sort, moe_topk
+
+__all__ = ["fused_moe", "moe_combine", "moe_expand", "moe_sort", "moe_topk"]

@@ -1,17 +1,9 @@
-#include "gemm/gemm.h"
-#include "gemm/quantised.h"
 #include "matmul/linear/kernel.h"
+#include "matmul/linear/panels.h"
 #include "torch/call.h"
 
 namespace tegula::bridge {
 namespace {
-
-Shape panels_shape(DType dtype, Index out_features, Index in_features, Index group_size) {
-  if (!is_float(dtype)) {
-    return {gemm::CodeLayout::count_panels(out_features), gemm::CodeLayout(dtype, in_features, group_size).panel_bytes};
-  }
-  return {ceil_div(out_features, gemm::panel_width()), gemm::panel_depth(dtype, in_features), gemm::panel_width()};
-}
 
 // Checks what remains once the weight's features are known, and returns the shape of the result.
 Shape check_product(Call& call, const Tensor& x, Index out_features, Index in_features, const OptionalTensor& bias) {
@@ -35,13 +27,7 @@ Shape check_plain(Call& call, const Tensor& x, const Tensor& weight, const Optio
 Shape check_packed(Call& call, const Tensor& x, const Tensor& panels, Index out_features, Index in_features,
                    Index group_size, const OptionalTensor& bias) {
   call.expect_floats("x", x);
-  call.expect_dense("weight", panels);
-  const DType dtype = Call::dtype_of(panels);
-  if (dtype != DType::i8 && dtype != DType::i4) call.expect_floats("weight", panels);
-  if (out_features < 0 || in_features < 0 ||
-      shape_of(panels) != panels_shape(dtype, out_features, in_features, group_size) || !panels.is_contiguous()) {
-    call.refuse("weight", "packed for the active instruction set", "panels of shape " + to_text(shape_of(panels)));
-  }
+  expect_panels(call, "weight", panels, {}, out_features, in_features, group_size);
   return check_product(call, x, out_features, in_features, bias);
 }
 
@@ -108,9 +94,8 @@ Tensor pack(const Tensor& weight, std::optional<DType> code_type, Index group_si
   if (!has_experts && weight.dim() != 2) call.refuse("weight", "[N, K] or [E, N, K]", to_text(shape_of(weight)));
 
   const DType dtype = code_type.value_or(Call::dtype_of(weight));
-  Shape shape = panels_shape(dtype, weight.size(-2), weight.size(-1), group_size);
-  if (has_experts) shape.insert(shape.begin(), weight.size(0));
-  Tensor panels = Call::empty(shape, dtype);
+  const Shape experts = has_experts ? Shape{weight.size(0)} : Shape{};
+  Tensor panels = Call::empty(panels_shape(experts, dtype, weight.size(-2), weight.size(-1), group_size), dtype);
   const auto by_expert = [&](const Tensor& tensor) {
     return has_experts ? Call::view(tensor) : Call::view(tensor).unsqueezed(0);
   };

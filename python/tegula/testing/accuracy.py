@@ -1,7 +1,8 @@
 """How far a result may lie from the exact one.
 
 Every operator computes in fp32 and rounds once to the result's type. So each element must be the rounding of some
-number within fp32's error of the float64 reference, which leaves a half-precision result no slack at all.
+number within fp32's error of the float64 reference, which leaves a half-precision result no slack at all. An operator
+that rounds the operand of a second product says so, and its record bounds what that costs: `midway`.
 """
 
 import math
@@ -31,7 +32,12 @@ def fp32_error(exact: Tensor, terms: int, cancelled: Tensor | float = 0.0) -> Te
 
 
 def assert_accurate(
-    got: Tensor, exact: Tensor, terms: int = 0, name: str = "result", cancelled: Tensor | float = 0.0
+    got: Tensor,
+    exact: Tensor,
+    terms: int = 0,
+    name: str = "result",
+    cancelled: Tensor | float = 0.0,
+    midway: Tensor | float = 0.0,
 ) -> None:
     """Floats must be as the module describes, with NaN where the reference has it. Other types must be equal."""
     if got.shape != exact.shape:
@@ -39,7 +45,7 @@ def assert_accurate(
     got, exact = got.detach(), exact.detach()
     lowest = highest = exact
     if got.is_floating_point():
-        error = fp32_error(exact.double(), terms, cancelled)
+        error = fp32_error(exact.double(), terms, cancelled) + midway
         lowest, highest = (exact - error).to(got.dtype), (exact + error).to(got.dtype)
     wrong = ~((lowest <= got) & (got <= highest) | got.isnan() & exact.isnan())
     if wrong.any():

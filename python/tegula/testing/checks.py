@@ -101,7 +101,7 @@ def assert_results(record: Record, arguments: Arguments, got: Results, exact: Re
             dtype = arguments[record.main_input].dtype if wanted.is_floating_point() else wanted.dtype
         if result.dtype != dtype:
             raise AssertionError(f"{name} is {result.dtype}, expected {dtype}")
-        assert_accurate(result, wanted, record.terms(arguments), name)
+        assert_accurate(result, wanted, record.terms(arguments), name, midway=record.midway_error(arguments))
 
 
 def assert_same_bits(first: Results, second: Results) -> None:

@@ -77,6 +77,8 @@ class Record:
     benchmarks: Callable[[], Iterable[Benchmark]]
     terms: Callable[[Arguments], int] = lambda _: 0
     """The length of the sums behind one element of the result, from which the tolerance follows."""
+    midway_error: Callable[[Arguments], torch.Tensor | float] = lambda _: 0.0
+    """A bound on what each element may lose, if the operator is documented to round a value on the way."""
     result_types: Callable[[Arguments], tuple[torch.dtype, ...]] | None = None
     """The type of each returned tensor, where floats do not all take the first parameter's."""
     mutates: tuple[str, ...] = ()
