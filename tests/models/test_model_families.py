@@ -29,6 +29,10 @@ LLAMA_OPERATORS = {"linear", "rms_norm", "swiglu"}
 GATED_DELTA_OPERATORS = LLAMA_OPERATORS | {"causal_conv1d_fn", "chunk_gated_delta_rule", "rms_norm_gated"}
 
 
+def expert_operators(sizes):
+    return {"fused_moe"} if "num_experts" in sizes else set()
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 @torch.inference_mode()
 def test_padded_generation_matches(family):
@@ -45,7 +49,7 @@ def test_padded_generation_matches(family):
 def test_only_the_given_model_runs_the_kernels(family):
     plain, fast = pair(family)
     if family in GATED_DELTA_FAMILIES:
-        expected = GATED_DELTA_OPERATORS
+        expected = GATED_DELTA_OPERATORS | expert_operators(FAMILIES[family][2])
     else:
         expected = {"linear"} if family in ("gpt2", "gemma") else LLAMA_OPERATORS
     called = operators_in_a_pass(fast)
@@ -105,7 +109,7 @@ def test_multimodal_variants(name, text):
     options = dict(max_new_tokens=3, do_sample=False, output_logits=True, return_dict_in_generate=True)
     got, want = (torch.stack(model.generate(ids, **inputs, **options).logits) for model in (fast, plain))
     assert_near(got, want)
-    assert set(operators_called(lambda: fast(ids, **inputs))) == GATED_DELTA_OPERATORS
+    assert set(operators_called(lambda: fast(ids, **inputs))) == GATED_DELTA_OPERATORS | expert_operators(text)
     assert "model.visual.blocks.0.attn.qkv" in tegula.acceleration_report(fast).replaced
 
 

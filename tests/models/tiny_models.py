@@ -106,7 +106,7 @@ def quantise_beside(plain, scheme="int8", **options):
     for name in tegula.acceleration_report(fast).quantized:
         weight = fast.get_parameter(name)
         values = weight.packed.unpack()
-        plain.get_parameter(name).data = values.T if weight.transposed else values
+        plain.get_parameter(name).data = values.mT if weight.transposed else values
     return fast
 
 

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from torch import nn
 
 from tegula._cuda import on_driven_gpu
+from tegula.transformers.experts import Experts
 from tegula.transformers.gated_delta import GatedDelta
 from tegula.transformers.guards import refuse_if_quantised, unguard
 from tegula.transformers.kda import Kda
@@ -42,6 +43,7 @@ KINDS = (
     SigmoidGatedNorm,
     TorchNorm,
     GatedMlp,
+    Experts,
     GatedDelta,
     Kda,
 )
@@ -53,7 +55,8 @@ FOREIGN_FORWARD = "other code has replaced its forward"
 def accelerate(model: Model, *, quantize: str | None = None, skip: Iterable[str] = ()) -> Model:
     """Makes a model run on Tegula's kernels. Changes it in place and returns it.
 
-    Covers gated-delta and KDA layers, the norms and MLPs of those models and of Llama's kin, and any linear layer.
+    Covers gated-delta and KDA layers, the norms and MLPs of those models and of Llama's kin, routed experts, and any
+    linear layer.
     Modules keep their classes, names and weights. Each runs its own forward whenever the kernels cannot stand in for
     it: after a move to another device, for example. Training runs on the kernels too. A second call chooses afresh.
 
@@ -61,9 +64,9 @@ def accelerate(model: Model, *, quantize: str | None = None, skip: Iterable[str]
 
     Args:
         model: Any `torch.nn.Module`.
-        quantize: "int8" or "int4" quantises the weights of the linear layers, and frees their float values for good.
-            The model can then no longer be restored, saved or moved to another device. Embeddings, a head that is
-            tied to them, and adapters stay as they are.
+        quantize: "int8" or "int4" quantises the weights of the linear layers and routed experts, and frees their float
+            values for good. The model can then no longer be restored, saved or moved to another device. Embeddings, a
+            head that is tied to them, routers and adapters stay as they are.
         skip: Globs of module names, as `named_modules` gives them. Those modules and their children are left alone.
 
     Raises:

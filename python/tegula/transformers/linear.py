@@ -1,18 +1,18 @@
 """Linear layers, run on their weights as they lie, or on quantised ones."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 from torch import Tensor, nn
 from torch.nn.modules.linear import NonDynamicallyQuantizableLinear
 
 import tegula
-from tegula.transformers.quantised_parameter import QuantisedParameter
-from tegula.transformers.replacement import UNFIT_WEIGHTS, Replacement, fits, forward_owner, has_fit_bias
+from tegula.transformers.quantised_parameter import QuantisedParameter, fits_a_product
+from tegula.transformers.replacement import UNFIT_WEIGHTS, Replacement, forward_owner, has_fit_bias
 
 
 class Linear(Replacement):
     operators = "linear"
-    transposed: ClassVar[bool] = False  # whether the weight is [K, N]
+    quantisable = ("weight",)
 
     @staticmethod
     def covers(module: nn.Module) -> bool:
@@ -20,8 +20,7 @@ class Linear(Replacement):
         return forward_owner(module) is nn.Linear and not isinstance(module, NonDynamicallyQuantizableLinear)
 
     def obstacle(self, module: Any) -> str | None:
-        weight: Any = module._parameters.get("weight")
-        is_fit = weight.transposed == self.transposed if type(weight) is QuantisedParameter else fits(weight)
+        is_fit = fits_a_product(module._parameters.get("weight"), self.transposed)
         return None if is_fit and has_fit_bias(module) else UNFIT_WEIGHTS
 
     def run(self, module: Any, x: Tensor, /) -> Tensor:

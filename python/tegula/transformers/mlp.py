@@ -12,9 +12,8 @@ from tegula.transformers.replacement import Replacement, fits, is_llama_or_qwen,
 SILU_CLASSES = ("torch.nn.modules.activation.SiLU", "transformers.activations.SiLUActivation")
 
 
-class GatedMlp(Replacement):
-    operators = "swiglu"
-    elementwise = True
+class SiluGated(Replacement):
+    """For a module whose activation, a child, is fused away."""
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__(module)
@@ -22,15 +21,20 @@ class GatedMlp(Replacement):
         found: Any = type(module._modules.get(self.absorbs[0]))
         self.silu_class: type[nn.Module] = found if f"{found.__module__}.{found.__name__}" in SILU_CLASSES else nn.SiLU
 
-    @staticmethod
-    def covers(module: nn.Module) -> bool:
-        return is_llama_or_qwen(module, "MLP") and "gate_proj" in module._modules
-
     def obstacle(self, module: Any) -> str | None:
         activation = module._modules.get(self.absorbs[0])
         if type(activation) is not self.silu_class:
             return "its activation is not a plain SiLU"
         return "its activation is hooked" if is_watched(activation) else None
+
+
+class GatedMlp(SiluGated):
+    operators = "swiglu"
+    elementwise = True
+
+    @staticmethod
+    def covers(module: nn.Module) -> bool:
+        return is_llama_or_qwen(module, "MLP") and "gate_proj" in module._modules
 
     def gpu_obstacle(self, module: Any) -> str | None:
         return None

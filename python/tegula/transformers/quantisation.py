@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from tegula._packed_weight import pack_weight
 from tegula.transformers.guards import guard
-from tegula.transformers.linear import Linear
 from tegula.transformers.memory import copy_out_of_files, trim_heap
 from tegula.transformers.quantised_parameter import QuantisedParameter, quantised_parameters
 from tegula.transformers.replacement import STATE, Replacement, fits
@@ -64,7 +63,7 @@ def why_float(uses: list[Use], choices: Choices, adapters: set[nn.Module]) -> li
             return "it is an embedding"
         if isinstance(choice, str):
             return choice
-        if not isinstance(choice, Linear) or use.key != "weight":
+        if choice is None or use.key not in choice.quantisable:
             return "it is not the weight of a linear layer that Tegula runs"
         return "it is an adapter's" if use.module in adapters else None
 
@@ -103,7 +102,7 @@ def quantised_copies(model: nn.Module, choices: Choices, quantize: str) -> list[
 def quantised(weight: Tensor, quantize: str, transposed: bool, name: str) -> QuantisedParameter:
     values = weight.detach()
     try:
-        packed = pack_weight(values.T if transposed else values, quantize=quantize)
+        packed = pack_weight(values.mT if transposed else values, quantize=quantize)
     except ValueError as error:
         raise ValueError(f"tegula.accelerate: cannot quantise {name}, and the model is unchanged: {error}") from None
     copy = QuantisedParameter.of(packed, transposed, name, weight.dtype)

@@ -1,4 +1,4 @@
-"""What a linear layer holds as its `weight` once the float values have been freed.
+"""What a linear layer or a set of experts holds as a weight once the float values have been freed.
 
 Models read the type and shape of a child's weight, and some its values, so it stays a tensor and a parameter. Reading
 it unpacks a temporary copy. Writing to it or saving it raises, where PyTorch would lose the write or save nothing.
@@ -100,15 +100,15 @@ class ReadOnly(Tensor):
 
 class QuantisedParameter(ReadOnly):
     packed: PackedWeight
-    """[N, K], whichever way the layer keeps its weight. It never changes, so copies share it."""
+    """[..., N, K], whichever way the layer keeps its weight. It never changes, so copies share it."""
     transposed: bool
-    """Whether this tensor is [K, N]."""
+    """Whether this tensor is [..., K, N]."""
     tripwire: Tensor
     """A zero that joins the layer's result while the weight requires a gradient, and raises when it is given one."""
 
     @classmethod
     def of(cls, packed: PackedWeight, transposed: bool, label: str, dtype: torch.dtype) -> "QuantisedParameter":
-        shape = packed.shape[::-1] if transposed else packed.shape
+        shape = (*packed.shape[:-2], packed.shape[-1], packed.shape[-2]) if transposed else packed.shape
         weight: QuantisedParameter = cls._like(torch.empty(shape, dtype=dtype, device="meta"), label)
         weight.packed, weight.transposed = packed, transposed
         weight.tripwire = torch.zeros((), device="cpu", requires_grad=True)
@@ -124,14 +124,17 @@ class QuantisedParameter(ReadOnly):
         return weight
 
     def project(self, x: Tensor, bias: Tensor | None) -> Tensor:
-        out = linear(x, self.packed, bias)
+        return self.wired(linear(x, self.packed, bias))
+
+    def wired(self, out: Tensor) -> Tensor:
+        """Adds the tripwire to a result that depends on this weight."""
         return out + self.tripwire if torch.is_grad_enabled() and self.requires_grad else out
 
     def read(self) -> Tensor:
         message = f"tegula.accelerate: {self.label} is read outside its layer, which unpacks it every time"
         warn_once("unpacking", f"{message}. If the model does that at each call, name the layer in skip")
         values = self.packed.unpack().to(self.dtype)
-        return values.T.contiguous() if self.transposed else values
+        return values.mT.contiguous() if self.transposed else values
 
     def _alias(self) -> "QuantisedParameter":
         return self.of(self.packed, self.transposed, self.label, self.dtype)
@@ -154,6 +157,10 @@ class QuantisedParameter(ReadOnly):
 
     def __repr__(self) -> str:  # type: ignore[override]
         return f"QuantisedParameter({self.packed.quantize}, shape={list(self.shape)}, dtype={self.dtype})"
+
+
+def fits_a_product(weight: Any, transposed: bool) -> bool:
+    return weight.transposed == transposed if type(weight) is QuantisedParameter else fits(weight)
 
 
 def quantised_parameters(model: torch.nn.Module) -> dict[str, QuantisedParameter]:

@@ -32,6 +32,8 @@ class Replacement:  # Not an ABC, whose isinstance is slow enough to show in eve
     operators: ClassVar[str]  # for the report
     essential: ClassVar[bool] = False  # whether a mismatch is an error, since the model would stay slow without it
     elementwise: ClassVar[bool] = False  # whether torch.compile fuses its work with its neighbours' on a GPU
+    quantisable: ClassVar[tuple[str, ...]] = ()  # the parameters that `run` also takes quantised
+    transposed = False  # whether those are [..., K, N]
     absorbs: tuple[str, ...] = ()  # the children that `run` does not call
 
     def __init__(self, module: nn.Module) -> None:

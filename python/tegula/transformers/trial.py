@@ -29,13 +29,19 @@ def rows_of_every_scale(width: int) -> Tensor:
 
 def stand_in(module: nn.Module, **children: nn.Module) -> Any:
     """A shallow copy with noise for its own parameters, and these children in place of its own."""
+    twin = resized(module)
+    twin._modules = {**module._modules, **children}
+    return twin
+
+
+def resized(module: nn.Module, **shapes: tuple[int, ...]) -> Any:
+    """A shallow copy with noise for its own parameters, of which some take these shapes."""
     twin = object.__new__(type(module))
     vars(twin).update(vars(module))
     twin._parameters = {
-        name: None if parameter is None else nn.Parameter(noise(name, *parameter.shape))
+        name: None if parameter is None else nn.Parameter(noise(name, *shapes.get(name, parameter.shape)))
         for name, parameter in module._parameters.items()
     }
-    twin._modules = {**module._modules, **children}
     return twin
 
 
