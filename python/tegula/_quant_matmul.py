@@ -33,13 +33,7 @@ def quant_matmul(
     return _quant_matmul(a, b, a_scale, b_scale, bias, out_dtype)
 
 
-@native("dynamic_quant")
-def dynamic_quant(x: Tensor) -> tuple[Tensor, Tensor]:
-    """Quantises each row of x [..., K] to int8. Returns the codes, and float32 scales shaped x.shape[:-1].
-
-    A scale is the row's largest magnitude over 127, so x is near codes * scales[..., None]. A row of zeros gets the
-    scale 0, and one with an infinity or a NaN gets NaN; the codes of both are 0. Only the scales have a gradient.
-    """
+def plain_dynamic_quant(x: Tensor) -> tuple[Tensor, Tensor]:
     x = x.float()
     peaks = x.abs().amax(-1) if x.shape[-1] else x.sum(-1)
     # A tensor, because a GPU multiplies by the reciprocal of a number.
@@ -47,3 +41,13 @@ def dynamic_quant(x: Tensor) -> tuple[Tensor, Tensor]:
     scales = scales.masked_fill(scales < torch.finfo(torch.float32).tiny, 0)
     divisors = scales.detach()[..., None]
     return (x.detach() / divisors).round().where(divisors > 0, 0).to(torch.int8), scales
+
+
+@native("dynamic_quant")
+def dynamic_quant(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Quantises each row of x [..., K] to int8. Returns the codes, and float32 scales shaped x.shape[:-1].
+
+    A scale is the row's largest magnitude over 127, so x is near codes * scales[..., None]. A row of zeros gets the
+    scale 0, and one with an infinity or a NaN gets NaN; the codes of both are 0. Only the scales have a gradient.
+    """
+    return plain_dynamic_quant(x)
