@@ -1,4 +1,4 @@
-"""Activations: the gated operators, and the plain forms of those that other operators fuse."""
+"""Activations: the operators, gated or not, and the plain forms of those that other operators fuse."""
 
 from torch import Tensor
 from torch.nn import functional as F
@@ -25,3 +25,32 @@ def swiglu(x: Tensor, up: Tensor | None = None, *, dim: int = -1) -> Tensor:
     if up is None:
         x, up = x.tensor_split(2, dim)
     return (F.silu(x.float()) * up.float()).to(x.dtype)
+
+
+def _gelu(x: Tensor, approximate: str) -> Tensor:
+    x = x.float()
+    # PyTorch's 1 + erf cancels below zero.
+    return F.gelu(x, approximate="tanh") if approximate == "tanh" else x / 2 * (x * -(0.5**0.5)).erfc()
+
+
+@native("geglu")
+def geglu(x: Tensor, up: Tensor | None = None, *, dim: int = -1, approximate: str = "none") -> Tensor:
+    """Returns gelu(x) * up. Without up, the first half of x along dim gates the second.
+
+    approximate is "none" or "tanh".
+    """
+    if up is None:
+        x, up = x.tensor_split(2, dim)
+    return (_gelu(x, approximate) * up.float()).to(x.dtype)
+
+
+@native("silu")
+def silu(x: Tensor) -> Tensor:
+    """Returns x * sigmoid(x)."""
+    return F.silu(x)
+
+
+@native("gelu")
+def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
+    """Returns x times the normal distribution function of x, or with approximate="tanh" the usual approximation."""
+    return _gelu(x, approximate).to(x.dtype)

@@ -26,6 +26,24 @@ TEST_P(Swiglu, MatchesTheReference) {
   }
 }
 
+TEST_P(Swiglu, OtherActivationsMatchTheReference) {
+  const Shape shape = {3, 301};
+  for (const Activation activation : {Activation::silu, Activation::gelu, Activation::gelu_tanh}) {
+    for (const Layout layout : kLayouts) {
+      for (const Tensor& up : {Tensor(), Tensor::random(shape)}) {
+        const Tensor x = Tensor::random(shape, DType::bf16, layout, -4, 4);
+        const Tensor out = Tensor::nans(shape, DType::f32, layout);
+        activate({x, up, out, activation});
+
+        const std::vector<double> xs = x.values();
+        std::vector<double> expected = up ? up.values() : std::vector(xs.size(), 1.0);
+        for (std::size_t at = 0; at < xs.size(); ++at) expected[at] *= reference::activate(activation, xs[at]);
+        ASSERT_TRUE(is_close(out, expected, 2e-6)) << static_cast<int>(activation) << ", " << layout;
+      }
+    }
+  }
+}
+
 TEST_P(Swiglu, GradientsMatchTheReference) {
   for (const Shape& shape : {Shape{0, 4}, Shape{3, 70, 5}, Shape{2, 9001}}) {
     for (const DType dtype : kFloatTypes) {

@@ -1,1 +1,1 @@
-tegula_add_op(OPERATORS swiglu pto_swiglu)
+tegula_add_op(OPERATORS swiglu pto_swiglu geglu silu gelu)

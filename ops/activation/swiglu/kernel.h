@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/activation.h"
 #include "core/launcher.h"
 #include "core/tensor_view.h"
 
@@ -21,7 +22,16 @@ struct SwigluBackwardParams {
   TensorView d_up;
 };
 
+// out = activation(x) * up, likewise.
+struct ActivateParams {
+  TensorView x;
+  TensorView up;  // optional
+  TensorView out;
+  Activation activation = Activation::silu;  // or gelu, or gelu_tanh
+};
+
 TEGULA_API extern const Kernel<SwigluParams> swiglu;
 TEGULA_API extern const Kernel<SwigluBackwardParams> swiglu_backward;
+TEGULA_API extern const Kernel<ActivateParams> activate;
 
 }  // namespace tegula

@@ -1,6 +1,7 @@
 #include <torch/csrc/stable/ops.h>
 
 #include <algorithm>
+#include <string>
 #include <tuple>
 
 #include "activation/swiglu/kernel.h"
@@ -53,6 +54,43 @@ std::vector<Tensor> swiglu_backward(const Tensor& d_out, const Tensor& x, const 
   return gradients.list();
 }
 
+Activation gelu_form(const Call& call, const std::string& approximate) {
+  if (approximate == "tanh") return Activation::gelu_tanh;
+  if (approximate != "none") call.refuse("approximate", "'none' or 'tanh'", '\'' + approximate + '\'');
+  return Activation::gelu;
+}
+
+Tensor geglu(const Tensor& x, const OptionalTensor& up, Index dim, const std::string& approximate) {
+  Call call("geglu");
+  const auto [gate, value] = factors(call, x, up, dim);
+  const Activation activation = gelu_form(call, approximate);
+  Tensor out = Call::empty(shape_of(gate), Call::dtype_of(gate));
+  const auto views = call.elements({gate, value, out});
+  Call::launch(activate, {views[0], views[1], views[2], activation});
+  return out;
+}
+
+Tensor ungated(Call& call, const Tensor& x, Activation activation) {
+  call.expect_floats("x", x);
+  Tensor out = Call::empty(shape_of(x), Call::dtype_of(x));
+  const auto views = call.elements({x, out});
+  Call::launch(activate, {views[0], {}, views[1], activation});
+  return out;
+}
+
+Tensor silu(const Tensor& x) {
+  Call call("silu");
+  return ungated(call, x, Activation::silu);
+}
+
+Tensor gelu(const Tensor& x, const std::string& approximate) {
+  Call call("gelu");
+  return ungated(call, x, gelu_form(call, approximate));
+}
+
+TEGULA_OPERATOR(geglu, "(Tensor x, Tensor? up=None, *, int dim=-1, str approximate='none') -> Tensor");
+TEGULA_OPERATOR(silu, "(Tensor x) -> Tensor");
+TEGULA_OPERATOR(gelu, "(Tensor x, *, str approximate='none') -> Tensor");
 TEGULA_CUDA_OPERATOR(swiglu, "(Tensor x, Tensor? up=None, *, int dim=-1) -> Tensor");
 TEGULA_OPERATOR(swiglu_backward, "(Tensor d_out, Tensor x, Tensor? up, int dim, int needed) -> Tensor[]");
 
