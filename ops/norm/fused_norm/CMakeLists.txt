@@ -1,0 +1,1 @@
+tegula_add_op(OPERATORS add_rms_norm layer_norm rms_norm_quant layer_norm_quant)
