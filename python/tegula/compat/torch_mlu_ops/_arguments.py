@@ -1,0 +1,39 @@
+"""Checks on the arguments that an adapter handles itself, and its optional destinations."""
+
+from collections.abc import Collection, Sequence
+
+from torch import Tensor
+
+from tegula._operator import refuse
+
+
+def expect_shape(operator: str, name: str, tensor: Tensor | None, shape: Sequence[int]) -> None:
+    """PyTorch would broadcast some wrong shapes."""
+    if tensor is not None and list(tensor.shape) != list(shape):
+        refuse(operator, name, f"of shape {list(shape)}", list(tensor.shape))
+
+
+def expect_floats(operator: str, name: str, tensor: Tensor | None, shape: Sequence[int]) -> None:
+    expect_shape(operator, name, tensor, shape)
+    if tensor is not None and (not tensor.is_floating_point() or tensor.element_size() not in (2, 4)):
+        refuse(operator, name, "float32, bfloat16 or float16", tensor.dtype)
+
+
+def expect_one_of(operator: str, name: str, value: object, choices: Collection[object]) -> None:
+    if value not in choices:
+        refuse(operator, name, " or ".join(map(repr, choices)), repr(value))
+
+
+def expect_none(operator: str, name: str, value: object) -> None:
+    if value is not None:
+        refuse(operator, name, "None", type(value).__name__)
+
+
+def deliver(operator: str, name: str, destination: Tensor | None, result: Tensor) -> Tensor:
+    """Returns the result, in `destination` if the caller gave one."""
+    if destination is None:
+        return result
+    expect_shape(operator, name, destination, result.shape)
+    if destination.dtype != result.dtype:
+        refuse(operator, name, str(result.dtype), destination.dtype)
+    return destination.copy_(result)
