@@ -12,6 +12,7 @@ os.environ["TEGULA_CACHE_DIR"] = _cache.name
 from tegula import _native, _operator
 from tegula.cli import main
 from tegula.gemm import manifest, tuning_file
+from tegula.testing.checks import run_reference
 from tegula.testing.inputs import TYPE_CHOICES, Draw, is_float_tensor
 from tegula.testing.record import load_records
 
@@ -46,10 +47,10 @@ def trainable(request):
 
 
 @pytest.fixture
-def takes_floats(record):
-    """Skips an operator that only handles indices, and so has no derivative."""
-    if not any(map(is_float_tensor, next(iter(record.samples(Draw()))).values())):
-        pytest.skip("it takes no floats")
+def gives_floats(record):
+    """Skips an operator whose results are all indices, and so have no derivative."""
+    if not any(map(is_float_tensor, run_reference(record, next(iter(record.samples(Draw())))).values())):
+        pytest.skip("it gives no floats")
 
 
 @pytest.fixture(params=list(TYPE_CHOICES))

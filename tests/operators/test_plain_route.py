@@ -57,7 +57,7 @@ def test_half_types_give_what_the_kernel_gives(record, types):
     check_each(check, record, finite_samples(record, types))
 
 
-@pytest.mark.usefixtures("takes_floats")
+@pytest.mark.usefixtures("gives_floats")
 def test_gradients(record):
     def gradients(function, arguments):
         leaves = with_gradients(arguments)
@@ -86,7 +86,7 @@ def test_refusals_when_gradients_are_needed(record):
             checks.check_refusal(record, Invalid(invalid.culprit, with_gradients(invalid.arguments)))
 
 
-@pytest.mark.usefixtures("not_yet_warned", "takes_floats")
+@pytest.mark.usefixtures("not_yet_warned", "gives_floats")
 def test_needing_gradients_warns_once_unless_they_are_native(record):
     arguments = with_gradients(next(finite_samples(record)))
     with warnings.catch_warnings(record=True) as caught:
@@ -100,7 +100,7 @@ def test_needing_gradients_warns_once_unless_they_are_native(record):
     assert [warning.category for warning in caught] == ([] if record.backward else [tegula.FallbackWarning])
 
 
-@pytest.mark.usefixtures("takes_floats")
+@pytest.mark.usefixtures("gives_floats")
 def test_forward_mode_derivatives_are_not_lost(record):
     def derivative(function, arguments):
         with forward_ad.dual_level():
