@@ -8,13 +8,15 @@ from torch import Tensor
 from tegula._operator import refuse
 
 
-def sequence_bounds(name: str, cu_seqlens: Tensor | None, batch: int, tokens: int) -> list[int]:
+def sequence_bounds(
+    name: str, cu_seqlens: Tensor | None, batch: int, tokens: int, argument: str = "cu_seqlens"
+) -> list[int]:
     """The bounds of the sequences in [batch, tokens, ...], with those two axes flattened into one."""
     if cu_seqlens is None:
         return [index * tokens for index in range(batch + 1)]
     bounds: list[int] = cu_seqlens.tolist()
     if bounds[0] != 0 or bounds[-1] != tokens or bounds != sorted(bounds):
-        refuse(name, "cu_seqlens", f"non-decreasing from 0 to {tokens}", bounds)
+        refuse(name, argument, f"non-decreasing from 0 to {tokens}", bounds)
     return bounds
 
 

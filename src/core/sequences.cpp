@@ -8,7 +8,8 @@
 
 namespace tegula {
 
-Sequences::Sequences(std::string_view op, const TensorView& cu_seqlens, Index batch, Index tokens)
+Sequences::Sequences(std::string_view op, const TensorView& cu_seqlens, Index batch, Index tokens,
+                     std::string_view argument)
     : count_(cu_seqlens ? cu_seqlens.sizes[0] - 1 : batch), tokens_(tokens) {
   if (!cu_seqlens) return;
   bounds_.reserve(count_ + 1);
@@ -16,7 +17,7 @@ Sequences::Sequences(std::string_view op, const TensorView& cu_seqlens, Index ba
     const Index bound = cu_seqlens.integer(index);
     const bool rises = index == 0 ? bound == 0 : bound >= bounds_.back();
     if (!rises || bound > tokens || (index == count_ && bound != tokens)) {
-      refuse(op, "cu_seqlens", "non-decreasing from 0 to " + std::to_string(tokens),
+      refuse(op, argument, "non-decreasing from 0 to " + std::to_string(tokens),
              std::to_string(bound) + " at index " + std::to_string(index));
     }
     bounds_.push_back(bound);

@@ -20,7 +20,8 @@ struct Span {
 class TEGULA_API Sequences {
  public:
   // Refuses, in the name of `op`, a cu_seqlens that does not rise from 0 to `tokens`.
-  Sequences(std::string_view op, const TensorView& cu_seqlens, Index batch, Index tokens);
+  Sequences(std::string_view op, const TensorView& cu_seqlens, Index batch, Index tokens,
+            std::string_view argument = "cu_seqlens");
 
   bool are_packed() const { return !bounds_.empty(); }
   Index count() const { return count_; }

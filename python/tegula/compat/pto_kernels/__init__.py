@@ -1,5 +1,6 @@
 """The functions of huawei-csl/pto-kernels 0.1.7, for any size, float type and strides."""
 
+from tegula.compat.pto_kernels._attention import pto_flash_attention
 from tegula.compat.pto_kernels._general import (
     pto_abs,
     pto_batch_matrix_square,
@@ -27,6 +28,7 @@ __all__ = [
     "pto_batch_matrix_square",
     "pto_chunk_h",
     "pto_csr_gather",
+    "pto_flash_attention",
     "pto_gdn_chunk_cumsum",
     "pto_gdn_chunk_o",
     "pto_gdn_scaled_dot_kkt",

@@ -1,0 +1,1 @@
+tegula_add_op(OPERATORS write_paged_cache copy_blocks DEPENDS quant_matmul)
