@@ -62,8 +62,10 @@ std::vector<AttendedSequence> list_sequences(const AttentionParams& params) {
   for (Index number = 0; number < queries.count(); ++number) {
     list.push_back(
         {number, queries[number], params.block_tables ? Span{0, {0, checked_length(params, number)}} : keys[number]});
-    if (params.block_tables) check_blocks(params, list.back());
-    if (params.mask) check_mask(params, list.back());
+  }
+  for (const AttendedSequence& sequence : list) {
+    if (params.block_tables) check_blocks(params, sequence);
+    if (params.mask) check_mask(params, sequence);
   }
   return list;
 }
