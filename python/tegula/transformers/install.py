@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from torch import nn
 
 from tegula._cuda import on_driven_gpu
+from tegula.transformers.attention import Attention
 from tegula.transformers.experts import Experts
 from tegula.transformers.gated_delta import GatedDelta
 from tegula.transformers.guards import refuse_if_quantised, unguard
@@ -46,6 +47,7 @@ KINDS = (
     Experts,
     GatedDelta,
     Kda,
+    Attention,
 )
 
 TESTED_RELEASES = "5.2 to 5.27"
