@@ -54,7 +54,7 @@ def stretched(x, axis, memory):
 
 def check_far_offsets(record, arguments, memory):
     exact = run_reference(record, arguments)
-    floats = {name: value for name, value in arguments.items() if is_float_tensor(value)}
+    floats = {name: x for name, x in arguments.items() if is_float_tensor(x) and x.dtype == memory.dtype}
     for name, axis in [(name, axis) for name, x in floats.items() for axis in range(x.dim()) if x.shape[axis] > 1]:
         call = map_tensors(lambda x: x.to(memory.device, copy=True), arguments)
         call[name] = stretched(call[name], axis, memory)

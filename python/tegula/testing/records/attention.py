@@ -182,7 +182,7 @@ def in_int8(draw: Draw, call: Arguments) -> Arguments:
 def paged_samples(draw: Draw) -> Iterator[Arguments]:
     yield paged_call(draw, [3, 16, 75], 1, (8, 2), 16, 32)
     yield paged_call(draw, [0, 1, 100], 2, (7, 1), 5, 20, 70) | dict(return_lse=True, softmax_scale=0.3)
-    yield paged_call(draw, [600], 1, (1, 1), 64, 16, 80)
+    yield paged_call(draw, [400], 2, (3, 1), 64, 16, 80)
     yield paged_call(draw, [], 1, (2, 2), 4, 8)
     call = paged_call(draw, [130, 9], 3, (3, 1), 1, 16)
     yield call | dict(window_size=(40, 1), causal=False, softcap=2.0, alibi_slopes=draw.uniform(2, 3, high=0.1))
