@@ -25,7 +25,7 @@ from torch import nn
 
 import tegula
 
-LLAMA_OPERATORS = {"linear", "rms_norm", "swiglu"}
+LLAMA_OPERATORS = {"linear", "rms_norm", "swiglu", "apply_rotary", "flash_attention"}
 GATED_DELTA_OPERATORS = LLAMA_OPERATORS | {"causal_conv1d_fn", "chunk_gated_delta_rule", "rms_norm_gated"}
 
 
@@ -51,7 +51,7 @@ def test_only_the_given_model_runs_the_kernels(family):
     if family in GATED_DELTA_FAMILIES:
         expected = GATED_DELTA_OPERATORS | expert_operators(FAMILIES[family][2])
     else:
-        expected = {"linear"} if family in ("gpt2", "gemma") else LLAMA_OPERATORS
+        expected = {"linear", "flash_attention"} if family in ("gpt2", "gemma") else LLAMA_OPERATORS
     called = operators_in_a_pass(fast)
     assert set(called) == expected
     assert sum(called.values()) - called.get("causal_conv1d_fn", 0) == len(tegula.acceleration_report(fast).replaced)
@@ -80,7 +80,9 @@ def test_autocast_gives_every_module_the_same_type(family):
     exact, dtypes = plain(prompt()).logits, {plain: {}, fast: {}}
     for model, seen in dtypes.items():
         for name in tegula.acceleration_report(fast).replaced:
-            model.get_submodule(name).register_forward_hook(lambda _m, _x, y, n=name, s=seen: s.update({n: y.dtype}))
+            model.get_submodule(name).register_forward_hook(
+                lambda _m, _x, y, n=name, s=seen: s.update({n: (y[0] if isinstance(y, tuple) else y).dtype})
+            )
     with torch.autocast("cpu", dtype=torch.bfloat16):
         got, want = fast(prompt()).logits, plain(prompt()).logits
         assert dtypes[fast] == dtypes[plain]

@@ -61,7 +61,8 @@ def test_the_report_accounts_for_every_module():
     assert report.replaced["lm_head"] == "linear"
     assert "delta rule" in report.replaced["model.layers.0.linear_attn"]
     assert "delta rule" in report.left["model.layers.0.linear_attn.conv1d"]
-    assert "no kernel" in report.left["model.layers.1.self_attn"]
+    assert report.replaced["model.layers.1.self_attn"] == "apply_rotary, flash_attention"
+    assert "no kernel" in report.left["model.embed_tokens"]
     assert ["3", "Qwen3_5MLP", "swiglu"] in [line.split() for line in str(report).splitlines()]
 
     assert not tegula.acceleration_report(plain).replaced
