@@ -140,7 +140,7 @@ def main() -> None:
     parser.add_argument("--check", action="store_true", help="compare the answers with those of transformers")
     arguments = parser.parse_args()
 
-    tokenizer = AutoTokenizer.from_pretrained(arguments.model)
+    tokenizer: Any = AutoTokenizer.from_pretrained(arguments.model)
     model = AutoModelForCausalLM.from_pretrained(arguments.model, dtype=torch.float32)
     server, texts = Server(model), {}
     for text in arguments.prompts:

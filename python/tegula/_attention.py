@@ -55,7 +55,7 @@ def _attend_paged(
     return plain_paged_attention(q, caches, scales, block_tables, context_lens, scoring, alibi_slopes, cu_seqlens_q)
 
 
-def _window(name: str, window_size: Any) -> tuple[int, int]:
+def _window(name: str, window_size: Any) -> tuple[Any, Any]:
     is_pair = isinstance(window_size, tuple | list) and len(window_size) == 2
     if not (
         is_pair and isinstance(window_size[0], int | torch.SymInt) and isinstance(window_size[1], int | torch.SymInt)

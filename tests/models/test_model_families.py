@@ -54,7 +54,8 @@ def test_only_the_given_model_runs_the_kernels(family):
         expected = {"linear", "flash_attention"} if family in ("gpt2", "gemma") else LLAMA_OPERATORS
     called = operators_in_a_pass(fast)
     assert set(called) == expected
-    assert sum(called.values()) - called.get("causal_conv1d_fn", 0) == len(tegula.acceleration_report(fast).replaced)
+    further_calls = called.get("causal_conv1d_fn", 0) + called.get("apply_rotary", 0)
+    assert sum(called.values()) - further_calls == len(tegula.acceleration_report(fast).replaced)
     assert not operators_in_a_pass(plain)
 
 

@@ -146,16 +146,15 @@ void attend_with_few_rows(const SoftmaxSums& sums, const Group& group, Range row
   std::fill_n(sums.peaks, count, kHidden);
   std::fill_n(sums.weights, count, 0.0f);
 
-  const auto block_from = [&](Index key) { return Range{key, std::min(key + kKeysAtOnce, keys.end)}; };
   std::array<KeyBlock, 2> blocks;
-  group.locate(blocks[0].keys, blocks[0].values, block_from(keys.begin));
+  group.locate(blocks[0].keys, blocks[0].values, block_from(keys.begin, keys));
   const Tile staged_keys = staging_for(scratch, blocks[0].keys);
   const Tile staged_values = staging_for(scratch, blocks[0].values);
   for (Index key = keys.begin, turn = 0; key < keys.end; key += kKeysAtOnce, turn ^= 1) {
-    const Range range = block_from(key);
+    const Range range = block_from(key, keys);
     KeyBlock& block = blocks[turn];
     KeyBlock& coming = blocks[range.end < keys.end ? turn ^ 1 : turn];
-    if (range.end < keys.end) group.locate(coming.keys, coming.values, block_from(range.end));
+    if (range.end < keys.end) group.locate(coming.keys, coming.values, block_from(range.end, keys));
     const Bias kind = fill_bias(bias, group, rows, range);
     if (kind == Bias::hides_all) continue;
 

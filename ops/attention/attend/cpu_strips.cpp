@@ -57,6 +57,16 @@ void load_scaled(const Tile& tile, const KeyRows& rows) {
   }
 }
 
+// Queues each run of evenly spaced rows.
+void expect(Prefetcher& prefetcher, const KeyRows& rows) {
+  for (Index first = 0, end = 0; first < rows.count; first = end) {
+    const Index step = rows.rows[std::min(first + 1, rows.count - 1)] - rows.rows[first];
+    for (end = first + 1; end < rows.count && rows.rows[end] - rows.rows[end - 1] == step;) ++end;
+    prefetcher.add({const_cast<std::byte*>(rows.rows[first]), rows.dtype, end - first, rows.width,
+                    step / size_of(rows.dtype), rows.stride});
+  }
+}
+
 // Turns scores [keys, rows] into weights, and brings the strip's sums to the new peaks.
 void weigh(Strip& strip, const Tile scores) {
   const Tile sums = strip.sums;
@@ -109,8 +119,9 @@ class Sweep {
     return strip;
   }
 
-  // Takes the strips through at most kKeysAtOnce keys, which are read only if one of them sees any.
-  void advance(std::span<Strip> strips, Range block) const {
+  // Takes the strips through a block of keys, which are read only if one of them sees any, and fetches the next.
+  void advance(std::span<Strip> strips, Range block, Range next) const {
+    Prefetcher ahead;
     bool is_loaded = false;
     for (Strip& strip : strips) {
       const Range window = group_.keys_of_any(strip.rows);
@@ -118,7 +129,7 @@ class Sweep {
       if (keys.size() <= 0) continue;
       const Bias bias = fill_bias(bias_, group_, strip.rows, keys);
       if (bias == Bias::hides_all) continue;
-      if (!std::exchange(is_loaded, true)) load(block);
+      if (!std::exchange(is_loaded, true)) load(block, next, ahead);
 
       const Range own{keys.begin - block.begin, keys.end - block.begin};
       const Tile scores = scores_.corner(keys.size(), strip.rows.size());
@@ -130,12 +141,12 @@ class Sweep {
       if (bias == Bias::some) tile::load(transposed_bias_, bias_.corner(scores.cols, scores.rows).transposed());
       finish_scores(scores, bias == Bias::some ? &transposed_bias_ : nullptr, group_.params());
       weigh(strip, scores);
-      tile::mma(strip.sums, values_.row_range(own).transposed(), scores, tile::Update::add);
+      tile::mma(strip.sums, values_.row_range(own).transposed(), scores, tile::Update::add, &ahead);
     }
   }
 
  private:
-  void load(Range block) const {
+  void load(Range block, Range next, Prefetcher& ahead) const {
     KeyRows keys;
     KeyRows values;
     group_.locate(keys, values, block);
@@ -145,6 +156,10 @@ class Sweep {
       load_scaled(keys_, keys);
     }
     load_scaled(values_, values);
+    if (next.size() == 0) return;
+    group_.locate(keys, values, next);
+    expect(ahead, keys);
+    expect(ahead, values);
   }
 
   const Group& group_;
@@ -163,7 +178,8 @@ void attend_in_strips(const SoftmaxSums& sums, const Group& group, Range rows, R
     new (&strips[index]) Strip(sweep.start(scratch, {row, std::min(row + kStrip, rows.end)}));
   }
   for (Index key = keys.begin; key < keys.end; key += kKeysAtOnce) {
-    sweep.advance(strips, {key, std::min(key + kKeysAtOnce, keys.end)});
+    const Range block = block_from(key, keys);
+    sweep.advance(strips, block, block_from(block.end, keys));
   }
   for (const Strip& strip : strips) {
     const SoftmaxSums own = sums.row_range({strip.rows.begin - rows.begin, strip.rows.end - rows.begin});

@@ -2,6 +2,7 @@
 
 // Where the queries and keys of a call lie.
 
+#include <algorithm>
 #include <array>
 #include <vector>
 
@@ -21,6 +22,8 @@ struct AttendedSequence {
 std::vector<AttendedSequence> list_sequences(const AttentionParams& params);
 
 inline constexpr Index kKeysAtOnce = 96;
+
+constexpr Range block_from(Index key, Range keys) { return {key, std::min(key + kKeysAtOnce, keys.end)}; }
 
 // Some keys or values, by the address of each, so that kernels need not know of pages.
 struct KeyRows {

@@ -91,7 +91,7 @@ def single_query_cached_kv_attn(
     head_size_v: int = -1,
     cu_seq_lens_q: Tensor | None = None,
 ) -> Any:
-    """Attention of new tokens to a paged cache. Without v_cache, the values are the keys' first head_size_v channels."""
+    """Attention of new tokens to a paged cache. Without v_cache, values are the keys' first head_size_v channels."""
     name = "single_query_cached_kv_attn"
     if windows_size_right != -1:
         refuse(name, "windows_size_right", "-1", windows_size_right)

@@ -24,9 +24,10 @@ def _write(
 def reshape_paged_cache(
     k: Tensor, v: Tensor | None, k_cache: Tensor, v_cache: Tensor | None, slot_mapping: Tensor, direction: bool = False
 ) -> None:
-    """Stores row t of k and v [T, H, D] in slot slot_mapping[t], or with direction fetches it. Negative slots are skipped."""
+    """Stores row t of k and v [T, H, D] in its slot, or with direction fetches it. Negative slots are skipped."""
     if not direction:
-        return _write(k, v, (k_cache, v_cache), slot_mapping, None, None)
+        _write(k, v, (k_cache, v_cache), slot_mapping, None, None)
+        return
     if (v is None) != (v_cache is None):
         refuse("reshape_paged_cache", "v_cache", "None exactly if v is", "only one of them")
     sides = [(k, k_cache)] + ([] if v is None or v_cache is None else [(v, v_cache)])

@@ -289,11 +289,12 @@ def pto_invalid(draw: Draw) -> Iterator[Invalid]:
 
 def pto_benchmarks() -> Iterator[Benchmark]:
     call = pto_call(Draw("fp16"), 1, 1024, 1024, (4, 1), 128)
+    q, k, v = call.values()
     yield Benchmark(
         "fp16 1024x1024 H=4/1",
         call,
         operations=4 * 1024 * 1024 * 4 * 128,
-        pytorch=lambda: F.scaled_dot_product_attention(*(x.float() for x in call.values()), enable_gqa=True),
+        pytorch=lambda: F.scaled_dot_product_attention(q.float(), k.float(), v.float(), enable_gqa=True),
     )
 
 
