@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/executor.h"
+#include "experts/moe/cpu_copy.h"
 #include "experts/moe/kernel.h"
 #include "experts/moe/routes.h"
 #include "gemm/gemm.h"
@@ -137,7 +138,7 @@ class TokenBlock {
     const auto& [expert, rows, cols] = piece;
     Scratch scratch;
     const MatrixView a = take_matrix(scratch, x_.dtype, rows.size(), x_.cols);
-    for (Index row = 0; row < a.rows; ++row) moe::copy_row(a.at(row, 0), x_, routes_[rows.begin + row].token);
+    for (Index row = 0; row < a.rows; ++row) copy_row(a.at(row, 0), x_, routes_[rows.begin + row].token);
 
     const Tile gate = project(scratch, a, params_.w1, expert, cols);
     const Tile up = project(scratch, a, params_.w1, expert, {hidden_.cols + cols.begin, hidden_.cols + cols.end});

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "core/executor.h"
+#include "experts/moe/cpu_copy.h"
 #include "experts/moe/kernel.h"
 #include "experts/moe/routes.h"
 #include "tile/stream.h"
@@ -53,7 +54,7 @@ void moe_expand(const MoeExpandParams& params) {
   const MatrixView out = params.out.matrix();
   moe::check_indices("moe_expand", "tokens", params.tokens.matrix(), {0, x.rows});
   parallel_ranges(out.rows, kElementsWorthATask / std::max<Index>(out.cols, 1), [&](Range rows) {
-    for (Index row = rows.begin; row < rows.end; ++row) moe::copy_row(out.at(row, 0), x, params.tokens.integer(row));
+    for (Index row = rows.begin; row < rows.end; ++row) copy_row(out.at(row, 0), x, params.tokens.integer(row));
   });
 }
 

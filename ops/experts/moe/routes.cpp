@@ -1,24 +1,12 @@
 #include "experts/moe/routes.h"
 
 #include <algorithm>
-#include <cstring>
 #include <numeric>
 #include <string>
 
 #include "core/error.h"
 
 namespace tegula::moe {
-namespace {
-
-template <class Element>
-void copy_strided(void* destination, const void* source, Index count, Index stride) {
-  for (Index index = 0; index < count; ++index) {
-    std::memcpy(static_cast<Element*>(destination) + index, static_cast<const Element*>(source) + index * stride,
-                sizeof(Element));
-  }
-}
-
-}  // namespace
 
 void check_indices(const char* op, const char* argument, const MatrixView& indices, Range allowed) {
   for (Index row = 0; row < indices.rows; ++row) {
@@ -56,17 +44,6 @@ Range Routes::rows_of(Index expert, Range tokens) const {
     return std::partition_point(choices_ + starts_[expert], choices_ + starts_[expert + 1], is_earlier) - choices_;
   };
   return {first_row_from(tokens.begin), first_row_from(tokens.end)};
-}
-
-void copy_row(void* destination, const MatrixView& source, Index row) {
-  const Index size = size_of(source.dtype);
-  if (source.col_stride == 1 && source.cols > 0) {
-    std::memcpy(destination, source.at(row, 0), source.cols * size);
-    return;
-  }
-  const auto copy =
-      size == 4 ? copy_strided<std::uint32_t> : (size == 2 ? copy_strided<std::uint16_t> : copy_strided<std::uint8_t>);
-  copy(destination, source.at(row, 0), source.cols, source.col_stride);
 }
 
 }  // namespace tegula::moe

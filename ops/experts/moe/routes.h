@@ -42,7 +42,4 @@ class Routes {
   Choice* choices_;
 };
 
-// Copies a row, bit for bit, into dense memory.
-void copy_row(void* destination, const MatrixView& source, Index row);
-
 }  // namespace tegula::moe
