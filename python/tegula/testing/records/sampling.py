@@ -43,8 +43,10 @@ def samples(draw: Draw) -> Iterator[Arguments]:
     for rows, vocabulary in [(6, 37), (2, 1), (3, 512), (5, 5003), (0, 8)]:
         yield _call(draw, rows, vocabulary, temperature=0.7, top_k=20, top_p=0.9, min_p=0.01)
         yield _call(draw, rows, vocabulary)
-    for option in [dict(temperature=0), dict(top_k=1), dict(top_k=700), dict(top_k=2**40), dict(min_p=0.1)]:
-        yield _call(draw, 4, 2001, **option)
+    yield _call(draw, 4, 2001, temperature=0)
+    yield _call(draw, 4, 2001, min_p=0.1)
+    for top_k in (1, 700, 2**40):
+        yield _call(draw, 4, 2001, top_k=top_k)
     for top_p in (0.0, 0.5, 0.99):
         yield _call(draw, 4, 2001, top_p=top_p, temperature=2.0)
     masked = _call(draw, 4, 600, top_k=9, top_p=0.95)
