@@ -17,7 +17,7 @@ STRUCTURAL_CHECKS = [checks.check_layouts, checks.check_broadcasts, checks.check
 
 
 def test_every_public_operator_has_a_record():
-    modules = [tegula, *(getattr(tegula.compat, name) for name in tegula.compat.__all__)]
+    modules = [tegula, tegula.compat.pto_kernels]  # torch_mlu_ops has no kernel of its own, and tests/compat checks it.
     functions = {name for each in modules for name in each.__all__ if inspect.isfunction(getattr(each, name))}
     assert functions - {"accelerate", "acceleration_report", "restore"} <= set(load_records())
 
