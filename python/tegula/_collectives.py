@@ -83,7 +83,7 @@ class _Joined(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, ...]:
-        return gradient.split(context.lengths)
+        return torch.split_with_sizes(gradient, context.lengths)
 
 
 def sum_over_ranks(agreement: Agreement, pieces: Iterable[Tensor]) -> Tensor:

@@ -22,7 +22,7 @@ def _best_in_groups(merits: Tensor, num_groups: int, topk_groups: int, sums_two:
     grouped = merits.unflatten(-1, (num_groups, -1))
     size = grouped.shape[-1]
     groups = _best_first(grouped.topk(min(1 + sums_two, size)).values.sum(-1))[..., :topk_groups].sort().values
-    eligible = (groups[..., None] * size + torch.arange(size, device=merits.device)).flatten(-2)
+    eligible: Tensor = (groups[..., None] * size + torch.arange(size, device=merits.device)).flatten(-2)
     return eligible.gather(-1, _best_first(merits.gather(-1, eligible)))
 
 

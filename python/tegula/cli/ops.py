@@ -30,7 +30,7 @@ def _operators(*, with_cuda: bool) -> list[dict[str, str]]:
             "name": name,
             "family": record.family,
             "summary": record.summary,
-            "cpu": "native" if name in native else "PyTorch",
+            "cpu": "native" if (record.wraps or name) in native else "PyTorch",
             "cuda": "native" if with_cuda and record.cuda_kernel else "PyTorch",
             "gradients": "native" if record.backward else "PyTorch",
         }

@@ -50,7 +50,7 @@ class Experts(SiluGated):
     def run(self, module: Any, x: Tensor, /, *args: Any, **kwargs: Any) -> Tensor | None:
         if len(args) + len(kwargs) != 2:
             return None
-        ids, topk_weights = *args, *[kwargs.get(name) for name in self.argument_names[1 + len(args) : 3]]
+        ids, topk_weights = args + tuple(kwargs.get(name) for name in self.argument_names[1 + len(args) : 3])
         if type(ids) is not Tensor or not fits(topk_weights):
             return None
         weights = [module._parameters[name] for name in self.quantisable]
@@ -67,7 +67,7 @@ class Experts(SiluGated):
         # In transformers, the id after the last stands for no expert.
         return tegula.fused_moe(x, w1, w2, topk_weights, ids, num_experts=weights[0].shape[0] + 1, out_dtype=x.dtype)
 
-    @torch._disable_dynamo
+    @torch._disable_dynamo  # type: ignore[attr-defined]  # torch.compiler.disable would import the compiler at once.
     def differentiably(
         self, x: Tensor, weights: list[Any], topk_weights: Tensor, ids: Tensor, quantised: list[QuantisedParameter]
     ) -> Tensor:

@@ -341,4 +341,5 @@ PTO_FLASH_ATTENTION = Record(
     pto_benchmarks,
     terms=lambda call: call["k"].shape[-1] + call["k"].shape[-2],
     result_types=lambda _: (torch.float32,),
+    wraps="flash_attention",
 )
