@@ -91,7 +91,7 @@ TEST_P(WeightOnly, EveryInstanceMultipliesByTheDecodedWeight) {
   for (const auto& [dtype, group_size] : kQuantisations) {
     for (const auto& [n, k] : {std::pair<Index, Index>{133, 271}, {3, 128}, {17, 0}}) {
       Quantised weight(Tensor::random({k, n}), dtype, group_size);
-      for (const Index m : {1, 2, 3, 4, 5, 6, 29}) {
+      for (const Index m : {1, 2, 3, 4, 5, 6, 29, 30}) {
         for (const DType type : {DType::bf16, m % 2 == 0 ? DType::f32 : DType::f16}) {
           SCOPED_TRACE(testing::Message()
                        << m << " x " << n << " x " << k << ", " << type << ", groups of " << group_size);
@@ -99,7 +99,8 @@ TEST_P(WeightOnly, EveryInstanceMultipliesByTheDecodedWeight) {
           const Expected expected{{m, n}, DType::f32, Layout::padded, product(a, weight.values)};
           const auto ran = check_instances(weight.times(a, false), expected, m % 2 == 0 ? Blocks::first : Blocks::tiny);
           EXPECT_TRUE(any_starts_with(ran, "weight_only_matmul"));
-          EXPECT_EQ(any_starts_with(ran, "few_rows_weight_only"), k > 0);
+          // It takes one block of rows, and a tiny block has 16.
+          EXPECT_EQ(any_starts_with(ran, "few_rows_weight_only"), k > 0 && m != 29);
         }
       }
     }
