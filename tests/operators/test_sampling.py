@@ -101,6 +101,7 @@ def test_a_seed_fixes_the_draws_on_any_number_of_threads():
         ([-math.inf, 0.0, -math.inf, 0.0], dict(top_k=3, top_p=0.999), [0, 0.5, 0, 0.5]),
         ([math.inf, 3e38, math.inf, 0.0], dict(top_k=3), [0.5, 0, 0.5, 0]),
         ([-3e38, 3e38, -1e30, 3e38], dict(top_k=3, top_p=0.9), [0, 0.5, 0, 0.5]),
+        ([-2e-38, -1.5e-38], dict(top_k=1), [0, 1]),
         ([-math.inf, torch.finfo().min, -math.inf], dict(top_k=2, top_p=0.5), [0, 1, 0]),
     ],
 )

@@ -71,8 +71,10 @@ float find_cutoff(Tokens tokens, double target, float low, float high) {
   Side above_high;
   Index from_low = -1;  // how many tokens lie at or above `low`, once that is known
   while (low < high) {
+    // Rounding, and the flush of tiny halves to zero, can put it outside the bounds.
     const float middle = low / 2 + high / 2;
-    const Split parts = split(tokens, from_low < 0 ? low : middle > low ? middle : high);
+    const float pivot = low < middle && middle <= high ? middle : high;
+    const Split parts = split(tokens, from_low < 0 ? low : pivot);
     if (parts.upper.mass >= target) {
       low = parts.lowest_upper;
       from_low = parts.upper.count;
