@@ -52,6 +52,9 @@ def _attend(
 ) -> tuple[Tensor, Tensor]:
     """For [B, S, H, D] tensors."""
     queries, keys = q.shape[1], k.shape[1]
+    if scoring.window_left >= 0 and (unseen := keys - queries - scoring.window_left) > 0:
+        mask = None if mask is None else mask.expand(*mask.shape[:-1], keys)[..., unseen:]
+        k, v, keys = k[:, unseen:], v[:, unseen:], keys - unseen
     k, v = k.transpose(1, 2).float(), v.transpose(1, 2).float()
     outs, lses = [], []
     for first in range(0, max(queries, 1), _QUERIES_AT_ONCE):

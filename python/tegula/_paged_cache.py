@@ -29,11 +29,11 @@ def _write(
     is_last = slots != torch.cat([slots[1:], slots.new_full([min(len(slots), 1)], -1)])
     slots, tokens = slots[is_last & (slots >= 0)], tokens[is_last & (slots >= 0)]
     place = (slots // max(block_size, 1), slice(None), slots % max(block_size, 1))
-    for rows, cache, scales in ((k, k_cache, k_scale), (v, v_cache, v_scale)):
+    for rows, cache, scales in ((k[tokens], k_cache, k_scale), (v[tokens], v_cache, v_scale)):
         if scales is None:
-            cache[place] = rows[tokens].to(cache.dtype)
+            cache[place] = rows.to(cache.dtype)
         else:
-            cache[place], scales[place] = dynamic_quant.__wrapped__(rows[tokens])  # type: ignore[attr-defined]
+            cache[place], scales[place] = dynamic_quant.__wrapped__(rows)  # type: ignore[attr-defined]
 
 
 def write_paged_cache(

@@ -113,3 +113,22 @@ def test_blocks_may_be_copied_within_one_cache(dtype, shift, order, sources):
     want[shift:][pairs[:, 1]] = cache[pairs[:, 0]]
     tegula.copy_blocks(cache[shift:], cache, pairs)
     assert torch.equal(cache, want)
+
+
+@pytest.mark.parametrize("route", [torch.no_grad, plain_pytorch])
+def test_rows_may_come_from_the_caches_that_they_go_to(route):
+    caches = Draw().normal(2, 1, 2, 8, 4)
+    want = caches.flip(0, 3)
+    with route():
+        tegula.write_paged_cache(*caches[:, 0].transpose(1, 2).unbind()[::-1], *caches, torch.arange(8).flip(0))
+    assert torch.equal(caches, want)
+
+
+@pytest.mark.parametrize("route", [torch.no_grad, plain_pytorch])
+@pytest.mark.parametrize("mask", [None, torch.arange(20) != 17, torch.zeros(3, 1)])
+def test_tokens_behind_every_window_are_not_read(route, mask):
+    call = dense_call(Draw(), 1, 3, 20, (2, 1), 8) | dict(window_size=(4, 0), attn_mask=mask)
+    want = tegula.flash_attention(**call)
+    call["k"][:, :13] = call["v"][:, :13] = math.nan
+    with route():
+        torch.testing.assert_close(tegula.flash_attention(**call), want)

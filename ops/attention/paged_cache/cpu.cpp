@@ -75,11 +75,21 @@ Range extent_of(const TensorView& view) {
   return {begin, begin + (last + 1) * size_of(view.dtype)};
 }
 
+bool may_overlap(const TensorView& one, const TensorView& other) {
+  return extent_of(one).begin < extent_of(other).end && extent_of(other).begin < extent_of(one).end;
+}
+
 TensorView dense_like(Scratch& scratch, TensorView view) {
   Index elements = 1;
   for (int dim = view.rank - 1; dim >= 0; elements *= view.sizes[dim--]) view.strides[dim] = elements;
   view.data = scratch.take<std::byte>(elements * size_of(view.dtype));
   return view;
+}
+
+TensorView set_aside(Scratch& scratch, const TensorView& view) {
+  const TensorView copy = dense_like(scratch, view);
+  copy_block(copy, view);
+  return copy;
 }
 
 // One column of the mapping, checked.
@@ -108,11 +118,17 @@ void write_paged_cache(const WritePagedCacheParams& params) {
              std::to_string(slot) + " at index " + std::to_string(token));
     }
   }
+  Scratch scratch;
+  auto sides = params.sides;
+  for (auto& side : sides) {
+    const bool is_at_risk = may_overlap(side.rows, sides[0].cache) || may_overlap(side.rows, sides[1].cache);
+    if (is_at_risk && side.rows.row_count() * side.rows.row_length() > 0) side.rows = set_aside(scratch, side.rows);
+  }
   // A task takes all tokens of a head, so that equal slots do not race.
   const Index heads = cache.sizes[1];
   parallel_ranges(2 * heads, kElementsWorthATask / std::max<Index>(tokens * cache.sizes[3], 1), [&](Range range) {
     for (Index task = range.begin; task < range.end; ++task)
-      write_head(params.sides[task / heads], task % heads, params.slots);
+      write_head(sides[task / heads], task % heads, params.slots);
   });
 }
 
@@ -130,16 +146,12 @@ void copy_blocks(const CopyBlocksParams& params) {
 
   // Sources that may be overwritten are set aside first.
   const bool is_same_view = dst.data == src.data && dst.strides == src.strides;
-  const bool may_overlap = extent_of(dst).begin < extent_of(src).end && extent_of(src).begin < extent_of(dst).end;
   Scratch scratch;
   std::vector<TensorView> blocks;
   blocks.reserve(sources.size());
   for (const Index source : sources) {
-    blocks.push_back(src.select(0, source));
-    if (is_same_view ? std::ranges::binary_search(written, source) : may_overlap) {
-      blocks.back() = dense_like(scratch, blocks.back());
-      copy_block(blocks.back(), src.select(0, source));
-    }
+    const bool is_at_risk = is_same_view ? std::ranges::binary_search(written, source) : may_overlap(dst, src);
+    blocks.push_back(is_at_risk ? set_aside(scratch, src.select(0, source)) : src.select(0, source));
   }
   parallel_ranges(std::ssize(blocks), kElementsWorthATask / elements, [&](Range pairs) {
     for (Index pair = pairs.begin; pair < pairs.end; ++pair)

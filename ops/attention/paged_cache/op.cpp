@@ -9,6 +9,7 @@ struct Names {
   const char *rows, *cache, *scale;
 };
 
+// Without its rows, whose memory a writable view of either cache may still move.
 WritePagedCacheParams::Side checked_side(Call& call, Names names, const Tensor& rows, const Tensor& cache,
                                          const OptionalTensor& scale) {
   call.expect_floats(names.rows, rows);
@@ -16,23 +17,25 @@ WritePagedCacheParams::Side checked_side(Call& call, Names names, const Tensor& 
   check_cache(call, names.cache, cache, names.scale, scale);
   call.expect_shape(names.cache, cache, {cache.size(0), rows.size(1), cache.size(2), rows.size(2)});
   call.expect_no_overlap(names.cache, cache);
-  if (!scale) return {Call::view(rows), Call::writable_view(cache), {}};
+  if (!scale) return {{}, Call::writable_view(cache), {}};
   // A rounded scale would not be the one that the codes were made for.
   if (Call::dtype_of(*scale) != DType::f32) call.refuse(names.scale, "float32", "a half type");
   call.expect_no_overlap(names.scale, *scale);
-  return {Call::view(rows), Call::writable_view(cache), Call::writable_view(*scale)};
+  return {{}, Call::writable_view(cache), Call::writable_view(*scale)};
 }
 
 void write_paged_cache(const Tensor& k, const Tensor& v, const Tensor& k_cache, const Tensor& v_cache,
                        const Tensor& slot_mapping, const OptionalTensor& k_scale, const OptionalTensor& v_scale) {
   Call call("write_paged_cache");
-  const auto keys = checked_side(call, {"k", "k_cache", "k_scale"}, k, k_cache, k_scale);
+  auto keys = checked_side(call, {"k", "k_cache", "k_scale"}, k, k_cache, k_scale);
   call.expect_floats("v", v);
   call.expect_shape("v", v, {k.size(0), k.size(1), v.dim() == 3 ? v.size(2) : k.size(2)});
-  const auto values = checked_side(call, {"v", "v_cache", "v_scale"}, v, v_cache, v_scale);
+  auto values = checked_side(call, {"v", "v_cache", "v_scale"}, v, v_cache, v_scale);
   call.expect_shape("v_cache", v_cache, {k_cache.size(0), k.size(1), k_cache.size(2), v.size(2)});
   call.expect_integers("slot_mapping", slot_mapping);
   call.expect_shape("slot_mapping", slot_mapping, {k.size(0)});
+  keys.rows = Call::view(k);
+  values.rows = Call::view(v);
   Call::launch(tegula::write_paged_cache, {{keys, values}, Call::view(slot_mapping)});
 }
 
