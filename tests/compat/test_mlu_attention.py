@@ -70,7 +70,16 @@ def test_latent_values_are_the_first_channels_of_the_keys():
 
 
 @pytest.mark.parametrize(
-    "changes", [dict(right=0), dict(v_cache=None), dict(extra=dict(kv_cache_quant_bit_size=4)), dict(out=torch.ones(8))]
+    "changes",
+    [
+        dict(right=0),
+        dict(v_cache=None),
+        dict(extra=dict(kv_cache_quant_bit_size=4)),
+        dict(out=torch.ones(8)),
+        dict(out=torch.ones(1, 1, 2, 8, dtype=torch.int32)),
+        dict(q=torch.ones(1, 1, 2, 8, dtype=torch.int32), k_scale=torch.ones(2, 8)),
+        dict(q=torch.ones(1, 1, 3, 8), k_scale=torch.ones(2, 8)),
+    ],
 )
 def test_decoding_refuses_what_it_cannot_do(changes):
     with pytest.raises(ValueError, match=r"single_query_cached_kv_attn: \w+ must be"):
@@ -86,6 +95,8 @@ def test_update_out_and_lse():
     ]
     tmo.update_out_and_lse(*parts[0], *parts[1])
     want = reference.flash_attention(**in_float64(call), softmax_scale=0.2, return_lse=True)
+    with pytest.raises(ValueError, match="lse must be writable"):
+        tmo.update_out_and_lse(parts[0][0], torch.zeros(1).expand_as(parts[0][1]), *parts[1])
     assert_near(parts[0][0], want[0])
     assert_near(parts[0][1], want[1])
 
@@ -125,13 +136,19 @@ def test_a_quantised_cache_is_read_back():
     before = read.clone()
     with pytest.raises(ValueError, match="block_tables must be"):
         tmo.dequant_from_paged_cache(*read, *caches, *2 * scales, lengths + 3, 8, torch.tensor([0, 0]), tables, 1)
+    with pytest.raises(ValueError, match="block_tables must be int32"):
+        tmo.dequant_from_paged_cache(*read, *caches, *2 * scales, lengths, 5, None, tables.float(), 1)
+    with pytest.raises(ValueError, match="value must be float32"):
+        tmo.dequant_from_paged_cache(read[0], read[1].int(), *caches, *2 * scales, lengths, 5, None, tables, 1)
     assert torch.equal(read, before)
 
 
 def test_copy_blocks_in_every_layer_or_in_none():
     caches = Draw().normal(2, 3, 5, 2, 4, 8)
     want = caches[:, :, [0, 0, 4, 0, 4]]
-    tmo.copy_blocks([*caches[0]], [*caches[1]], {0: [1, 3], 4: [2]})
+    tmo.copy_blocks([*caches[0]], caches[1], {0: [1, 3], 4: [2]})
+    with pytest.raises(TypeError, match="integer"):
+        tmo.copy_blocks([*caches[0]], None, {0: [2.5]})
     assert torch.equal(caches, want)
     with pytest.raises(ValueError, match="block_mapping must be"):
         tmo.copy_blocks([caches[0, 0], caches[0, 1, :3]], None, {0: [4]})

@@ -35,6 +35,11 @@ def test_matmul(mode, act, types):
         assert_result(got, act(0.5 * product - 2 * c + bias), a.dtype)
 
 
+def test_matmul_keeps_its_type_under_autocast():
+    with torch.autocast("cpu"):
+        assert tmo.matmul(torch.ones(M, K), torch.ones(N, K)).dtype == torch.float32
+
+
 def test_matmul_defaults_to_tanh_gelu_and_leaves_c_unread():
     draw = Draw("bf16")
     a, b, output = draw.normal(M, K, scale=0.1), draw.normal(N, K), torch.empty(M, N)

@@ -7,13 +7,13 @@ from torch import Tensor
 
 import tegula
 from tegula._operator import refuse
+from tegula.compat.torch_mlu_ops._arguments import expect_floats
 
 
 def _deliver(name: str, out: Tensor | None, results: tuple[Tensor, Tensor], return_lse: bool) -> Any:
     result, lse = results
     if out is not None:
-        if out.shape != result.shape:
-            refuse(name, "out", f"of shape {list(result.shape)}", list(out.shape))
+        expect_floats(name, "out", out, result.shape)
         result = out.copy_(result)
     return (result, lse) if return_lse else result
 
@@ -97,6 +97,9 @@ def single_query_cached_kv_attn(
         refuse(name, "windows_size_right", "-1", windows_size_right)
     if kv_cache_quant_bit_size not in (-1, 8):
         refuse(name, "kv_cache_quant_bit_size", "-1 or 8", kv_cache_quant_bit_size)
+    expect_floats(name, "q", q, q.shape)
+    if q.dim() < 3 or k_cache.dim() != 4 or not k_cache.shape[1] or q.shape[-2] % k_cache.shape[1]:
+        refuse(name, "k_cache", "[blocks, H, block_size, D], where H divides the heads of q", list(k_cache.shape))
     k_scale, k_channels = _split_scale(k_cache, k_cache_quant_scale, q.shape[-2])
     if v_cache is not None:
         if head_size_v not in (-1, v_cache.shape[-1]):
@@ -130,5 +133,8 @@ def single_query_cached_kv_attn(
 def update_out_and_lse(out: Tensor, lse: Tensor, block_out: Tensor, block_lse: Tensor) -> None:
     """Merges a second partial attention into out and lse, in place."""
     merged, merged_lse = tegula.merge_attention(out, lse, block_out, block_lse)
+    for name, tensor in (("out", out), ("lse", lse)):
+        if any(size > 1 and stride == 0 for size, stride in zip(tensor.shape, tensor.stride(), strict=True)):
+            refuse("update_out_and_lse", name, "writable", "an expanded tensor")
     out.copy_(merged)
     lse.copy_(merged_lse)

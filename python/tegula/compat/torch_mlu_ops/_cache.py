@@ -1,6 +1,7 @@
 """The paged cache. The values may be None, for latent attention."""
 
 import itertools
+import operator
 from collections.abc import Mapping, Sequence
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 import tegula
 from tegula._attention_plain import checked_lengths, read_cache
 from tegula._operator import check_arguments, refuse
+from tegula.compat.torch_mlu_ops._arguments import expect_floats
 
 
 def _write(
@@ -76,6 +78,10 @@ def dequant_from_paged_cache(
         refuse(name, "quant_mode", "0 or 1", quant_mode)
     if quant_bit != 8:
         refuse(name, "quant_bit", "8", quant_bit)
+    indices = [("block_tables", block_tables, 2), ("context_lengths", context_lengths, 1)]
+    for argument, tensor, rank in [*indices, ("context_seq_offset", context_seq_offset, 1)]:
+        if tensor is not None and (tensor.dtype not in (torch.int32, torch.int64) or tensor.dim() != rank):
+            refuse(name, argument, f"int32 or int64, of rank {rank}", f"{tensor.dtype} {list(tensor.shape)}")
     lengths = checked_lengths(name, "context_lengths", context_lengths, block_tables.shape[1] * key_cache.shape[2])
     starts = [0, *itertools.accumulate(lengths)][:-1] if context_seq_offset is None else context_seq_offset.tolist()
     if not len(starts) == len(lengths) == len(block_tables):
@@ -90,6 +96,7 @@ def dequant_from_paged_cache(
             refuse(name, f"{side}_cache", f"int8 [blocks, H, block_size, D] for {side} [T, H, D]", "another")
         if scale is None or scale.shape != (cache.shape[:3] if quant_mode else cache.shape[1::2]):
             refuse(name, f"{side}_cache_quant_scale", "[blocks, H, block_size]" if quant_mode else "[H, D]", "another")
+        expect_floats(name, side, rows, rows.shape)
         for start, length, table in zip(starts, lengths, block_tables, strict=True):
             if not 0 <= start <= len(rows) - length:
                 refuse(
@@ -102,14 +109,15 @@ def dequant_from_paged_cache(
 
 
 def _pairs(pairs: Sequence[tuple[int, int]], like: Tensor) -> Tensor:
-    return torch.tensor(pairs, dtype=torch.int64, device=like.device).view(-1, 2)
+    blocks = [operator.index(block) for pair in pairs for block in pair]
+    return torch.tensor(blocks, dtype=torch.int64, device=like.device).view(-1, 2)
 
 
 def copy_blocks(
     k_caches: Sequence[Tensor], v_caches: Sequence[Tensor] | None, block_mapping: Mapping[int, Sequence[int]]
 ) -> None:
     """Copies each source block to its list of destinations, within every layer's caches."""
-    caches = [*k_caches, *(v_caches or ())]
+    caches = [*k_caches, *(() if v_caches is None else v_caches)]
     pairs = [(source, each) for source, destinations in block_mapping.items() for each in destinations]
     # What one layer accepts all must, or else some would have been written.
     for cache in caches:

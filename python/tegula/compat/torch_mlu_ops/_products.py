@@ -101,7 +101,7 @@ def matmul(
     a, b = _oriented("matmul", a, b, 2, trans_a, trans_b)
     expect_floats("matmul", "bias", bias, b.shape[1:])
     if a.dtype == dtype and alpha == 1 and c is None and a_scale is None and b_scale is None:
-        return deliver("matmul", "output", output, _linear(a, b.T, bias, activation))
+        return deliver("matmul", "output", output, _linear(a, b.T, bias, activation).to(dtype))
     result = _blend("matmul", _product("matmul", a, b, a_scale, b_scale), alpha, c, beta)
     result = _activated(result if bias is None else result + bias, activation)
     return deliver("matmul", "output", output, result.to(dtype))

@@ -112,7 +112,7 @@ def _local_rows(operator: str, sums: Tensor | None, start: int, size: int, total
         refuse(operator, "start_expert_id", f"within [0, {experts})", start)
     if not 1 <= size <= experts - start:
         refuse(operator, "expert_size", f"from 1 to {experts - start}", size)
-    if sums[start + size] > total:
+    if int(sums[start + size]) > total:
         refuse(operator, "cusum_token_count", f"at most {total}", int(sums[start + size]))
     return range(int(sums[start]), int(sums[start + size]))
 
