@@ -44,6 +44,8 @@ class Server:
         config = model.config
         if config.model_type not in ("llama", "mistral", "qwen2", "qwen3"):
             raise ValueError(f"the model must be a Llama, Mistral, Qwen2 or Qwen3, got {config.model_type}")
+        if model.model.rotary_emb.rope_type in ("dynamic", "longrope"):
+            raise ValueError("the model's rotary angles must not depend on the length of the batch's longest request")
         self.model, self.tokens_per_step, self.temperature = tegula.accelerate(model), tokens_per_step, temperature
         self.width = model.model.layers[0].self_attn.head_dim
         shape = (config.num_hidden_layers, 2, blocks, config.num_key_value_heads, BLOCK_SIZE, self.width)

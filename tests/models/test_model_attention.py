@@ -132,6 +132,29 @@ def test_a_later_patch_is_honoured(monkeypatch):
     assert_same_logits(fast, plain)
 
 
+@torch.no_grad()
+def test_compilation_honours_a_patch_too(monkeypatch):
+    plain, fast = pair("llama")
+    compiled = torch.compile(fast, backend="eager", fullgraph=True)
+    assert_near(compiled(prompt()).logits, plain(prompt()).logits)
+    monkeypatch.setattr(sys.modules[type(plain).__module__], "apply_rotary_pos_emb", lambda q, k, *_: (2 * q, k))
+    assert_near(compiled(prompt()).logits, plain(prompt()).logits)
+
+
+def test_a_patch_of_pytorchs_attention_is_honoured(monkeypatch):
+    plain, fast = pair("llama")
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", lambda q, *_, **__: q)
+    assert_same_logits(fast, plain)
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning", "ignore::FutureWarning")
+@torch.no_grad()
+def test_jit_tracing():
+    plain, fast = (model.requires_grad_(False) for model in pair("llama"))
+    _, traced = torch.jit._get_trace_graph(lambda ids: fast(ids, use_cache=False).logits, prompt())
+    assert_near(traced, plain(prompt()).logits)
+
+
 def test_a_pickled_model_stays_on_the_kernels():
     _, fast = pair("llama")
     assert operators_in_a_pass(pickle.loads(pickle.dumps(fast))) == operators_in_a_pass(fast)

@@ -27,6 +27,12 @@ def test_requests_that_share_steps_and_wait_for_blocks(family, options):
         server.submit([1], 96)
 
 
+def test_angles_that_depend_on_other_requests_are_refused():
+    model = build("llama", rope_parameters=dict(rope_type="dynamic", factor=2.0, rope_theta=1e4))
+    with pytest.raises(ValueError, match="rotary angles"):
+        runpy.run_path(str(EXAMPLE))["Server"](model)
+
+
 @pytest.mark.slow
 def test_a_published_checkpoint(monkeypatch, capsys):
     monkeypatch.setattr(

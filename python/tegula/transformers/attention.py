@@ -11,7 +11,6 @@ from collections.abc import Callable
 from types import CellType, FunctionType
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from tegula.transformers import trial
@@ -62,24 +61,26 @@ class _Rebound:
 
     def __init__(self, forward: Callable[..., Any], rotates_halves: bool) -> None:
         *decorators, body = _path_to_body(forward)
-        self.home = body.__globals__
-        self.originals = tuple((name, self.home[name]) for name in body.__code__.co_names if name in self.home)
+        home = body.__globals__
+        self.home = sys.modules[home["__name__"]]
+        self.originals = tuple((name, home[name]) for name in body.__code__.co_names if name in home)
         rotaries = {name: rotary_for(name, own) for name, own in self.originals if rotates_halves and name in ROTARIES}
         stand_ins: dict[str, Any] = {name: function for name, function in rotaries.items() if function}
         self.rotates = bool(stand_ins)
         sdpa = sys.modules["transformers.integrations.sdpa_attention"].sdpa_attention_forward
         self.attends = (ours := attention_for(sdpa)) is not None
-        stand_ins[_INTERFACE] = _Interface(self.home[_INTERFACE], sdpa, ours or sdpa)
+        stand_ins[_INTERFACE] = _Interface(home[_INTERFACE], sdpa, ours or sdpa)
 
         # Given the module's name, torch.compile would look the globals up there.
-        names = {name: value for name, value in self.home.items() if name != "__name__"} | stand_ins
+        names = {name: value for name, value in home.items() if name != "__name__"} | stand_ins
         inner, self.forward = body, _copy(body, names, body.__closure__)
         for outer in reversed(decorators):
             cells = (CellType(self.forward) if _content(cell) is inner else cell for cell in outer.__closure__ or ())
             inner, self.forward = outer, _copy(outer, outer.__globals__, tuple(cells))
 
     def is_stale(self) -> bool:
-        return any(self.home.get(name) is not value for name, value in self.originals)
+        # torch.compile guards on a module's attributes, so it notices a patch too.
+        return any(getattr(self.home, name, None) is not value for name, value in self.originals)
 
 
 _rebound = functools.cache(_Rebound)
@@ -113,7 +114,7 @@ class Attention(Replacement):
     def obstacle(self, module: Any) -> str | None:
         if getattr(getattr(module, "config", None), "_attn_implementation", None) != "sdpa":
             return "its attn_implementation is not 'sdpa'"
-        if not torch.compiler.is_compiling() and self.rebound.is_stale():
+        if self.rebound.is_stale():
             return "other code has since patched a function that it calls"
         return None
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 import tegula
 from tegula import _native
@@ -27,7 +28,8 @@ _NOTICED_KEYWORDS = ("softcap", "output_attentions", "head_mask")
 
 
 def _suit_kernels(*tensors: Any) -> bool:
-    return all(fits(x) and x.is_cpu for x in tensors) and not needs_gradients(*tensors)
+    """Under `torch.jit.trace` sizes are tensors, which the kernels' options cannot be."""
+    return all(fits(x) and x.is_cpu for x in tensors) and not (needs_gradients(*tensors) or torch._C._is_tracing())
 
 
 def _rotated(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor]:
@@ -112,6 +114,7 @@ def attend(
     """transformers' "sdpa", on [B, H, S, D], with the masks that are made for it."""
     if (
         args
+        or F.scaled_dot_product_attention is not torch._C._nn.scaled_dot_product_attention
         or kwargs.get("dropout")
         or any(kwargs.get(name) is not None and kwargs[name] is not False for name in unknown)
         or not _suit_kernels(query, key, value)
