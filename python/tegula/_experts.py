@@ -51,11 +51,10 @@ def _fused_moe(
     return plain_combine(torch.cat(results), weights, rows.where(is_here, -1)).view(x.shape).to(out_dtype or x.dtype)
 
 
-def _with_packing(name: str, layout: str, weight: Tensor | PackedWeight) -> tuple[Tensor, list[int]]:
+def with_packing(weight: Tensor | PackedWeight) -> tuple[Tensor, list[int]]:
+    """The experts' memory and, if it holds panels, their N, K and group size."""
     if not isinstance(weight, PackedWeight):
         return weight, []
-    if len(weight._shape) != 3:
-        refuse("fused_moe", name, layout, list(weight._shape))
     return weight._data, [weight._shape[1], weight._shape[2], weight._group_size] if weight._in_panels else []
 
 
@@ -89,8 +88,10 @@ def fused_moe(
         check_out_dtype("fused_moe", out_dtype)
     if torch._C._is_any_autocast_enabled():
         x = autocast_operand(x)
-    first, w1_packing = _with_packing("w1", "[E, 2 I, H]", w1)
-    second, w2_packing = _with_packing("w2", "[E, H, I]", w2)
+    for name, layout, weight in (("w1", "[E, 2 I, H]", w1), ("w2", "[E, H, I]", w2)):
+        if isinstance(weight, PackedWeight) and len(weight._shape) != 3:
+            refuse("fused_moe", name, layout, list(weight._shape))
+    (first, w1_packing), (second, w2_packing) = with_packing(w1), with_packing(w2)
     return _fused_moe(
         x, first, second, topk_weights, topk_ids, w1_packing, w2_packing, first_expert, num_experts, out_dtype
     )

@@ -2,7 +2,9 @@
 
 import copy
 import pickle
+import warnings
 
+import peft
 import pytest
 import torch
 import transformers
@@ -132,18 +134,57 @@ def test_quantised_experts_give_what_their_values_give(scheme):
 
 @pytest.mark.usefixtures("not_yet_warned")
 def test_quantised_experts_pass_gradients_on_and_refuse_their_own():
-    plain = build().get_submodule(NAME)
+    plain = build(experts_implementation="eager").get_submodule(NAME)
     fast, (x, ids, weights) = quantise_beside(plain), routed()
     with pytest.raises(RuntimeError, match="cannot compute a weight's gradient"):
         fast(x, ids, weights).sum().backward()
     fast.requires_grad_(False)
+    ids[0, 1] = 4
     leaves = x.requires_grad_(), weights.requires_grad_()
-    want = torch.autograd.grad(plain(x, ids, weights).square().sum(), leaves)
-    for experts in (fast, torch.compile(fast, backend="aot_eager")):
+    want = torch.autograd.grad(plain(x, ids % 4, weights * (ids < 4)).square().sum(), leaves)
+    for experts in (fast, torch.compile(fast, backend="aot_eager", fullgraph=True)):
         for ours, theirs in zip(
             torch.autograd.grad(experts(x, ids, weights).square().sum(), leaves), want, strict=True
         ):
             assert_near(ours, theirs)
+
+
+def test_the_backward_pass_of_quantised_experts_keeps_no_float_weight():
+    fast, (x, ids, weights) = quantise_beside(build().get_submodule(NAME)).requires_grad_(False), routed()
+    kept = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda tensor: kept.append(tensor) or tensor, lambda tensor: tensor):
+        fast(x.requires_grad_(), ids, weights)
+    assert sum(tensor.numel() for tensor in kept if tensor.is_floating_point()) == x.numel() + weights.numel()
+
+
+@pytest.mark.parametrize("adapts_first", [False, True])
+def test_adapters_on_the_experts_of_a_quantised_model(adapts_first):
+    warnings.filterwarnings("ignore", ".*is read outside its layer")
+
+    def adapt(model):
+        torch.manual_seed(0)
+        options = dict(r=2, target_modules=[], target_parameters=["experts.down_proj"], init_lora_weights=False)
+        return peft.get_peft_model(model, peft.LoraConfig(**options))
+
+    plain = adapt(build()) if adapts_first else build()
+    fast = quantise_beside(plain)
+    assert any("experts" in name for name in tegula.acceleration_report(fast).quantized) != adapts_first
+    gradients = []
+    for model in (fast, plain) if adapts_first else (adapt(fast), adapt(plain)):
+        loss = model(prompt(), labels=prompt()).loss
+        found = torch.autograd.grad(loss, [weight for weight in model.parameters() if weight.requires_grad])
+        gradients.append(torch.cat([gradient.flatten() for gradient in found]))
+    assert_near(*gradients)
+
+
+@torch.no_grad()
+def test_silu_as_a_function():
+    plain = build().get_submodule(NAME)
+    del plain.act_fn
+    plain.act_fn = torch.nn.functional.silu
+    fast, arguments = tegula.accelerate(copy.deepcopy(plain)), routed()
+    assert operators_called(lambda: fast(*arguments)) == {"fused_moe": 1}
+    assert_near(fast(*arguments), plain(*arguments))
 
 
 def test_quantised_experts_refuse_what_needs_their_floats():

@@ -67,7 +67,7 @@ def _layers(model: Any, dtype: str, quantize: str | None) -> Iterator[_Layer]:
         for module in model.modules()
     }
     quantisable = {
-        use.module for uses in uses_of_matrices(model) if not why_float(uses, choices, set()) for use in uses
+        use.module for uses in uses_of_matrices(model) if not why_float(uses, choices, {}) for use in uses
     }
     head = model.get_output_embeddings() if model.can_generate() else None
     for module, choice in choices.items():

@@ -7,9 +7,11 @@ from torch import Tensor, nn
 
 import tegula
 from tegula import _native
+from tegula._experts import with_packing
 from tegula._linear import MEMORY_BOUND_ROWS
-from tegula._operator import needs_gradients, plain_pytorch
+from tegula._operator import needs_gradients, under_transform
 from tegula.transformers import trial
+from tegula.transformers.frozen_experts import ThroughFrozenExperts
 from tegula.transformers.mlp import SiluGated
 from tegula.transformers.quantised_parameter import QuantisedParameter, fits_a_product
 from tegula.transformers.replacement import UNFIT_WEIGHTS, fits, forward_owner
@@ -31,6 +33,8 @@ class Experts(SiluGated):
 
     def obstacle(self, module: Any) -> str | None:
         for name in self.quantisable:
+            if name not in module._parameters and "parametrizations" not in module._modules:
+                return f"it has no {name}"
             if not fits_a_product(module._parameters.get(name), self.transposed):
                 return UNFIT_WEIGHTS
         return super().obstacle(module)
@@ -57,7 +61,8 @@ class Experts(SiluGated):
         quantised = [weight for weight in weights if type(weight) is QuantisedParameter]
         if needs_gradients(x, topk_weights, *weights):
             # The module's own forward would unpack every expert, and more than once.
-            return self.differentiably(x, weights, topk_weights, ids, quantised) if quantised else None
+            is_frozen = len(quantised) == len(weights) and not under_transform()
+            return self.differentiably(x, quantised, topk_weights, ids) if is_frozen else None
         if not quantised and _native.has_matrix_unit(x.dtype) and ids.numel() > MEMORY_BOUND_ROWS * weights[0].shape[0]:
             return None
         return self.mix(x, weights, topk_weights, ids)
@@ -67,12 +72,10 @@ class Experts(SiluGated):
         # In transformers, the id after the last stands for no expert.
         return tegula.fused_moe(x, w1, w2, topk_weights, ids, num_experts=weights[0].shape[0] + 1, out_dtype=x.dtype)
 
-    @torch._disable_dynamo  # type: ignore[attr-defined]  # torch.compiler.disable would import the compiler at once.
-    def differentiably(
-        self, x: Tensor, weights: list[Any], topk_weights: Tensor, ids: Tensor, quantised: list[QuantisedParameter]
-    ) -> Tensor:
-        with plain_pytorch():
-            out = self.mix(x, weights, topk_weights, ids)
-        for weight in quantised:
+    def differentiably(self, x: Tensor, weights: list[QuantisedParameter], topk_weights: Tensor, ids: Tensor) -> Tensor:
+        out = self.mix(x.detach(), weights, topk_weights.detach(), ids)
+        (w1, w1_packing), (w2, w2_packing) = (with_packing(weight.packed) for weight in weights)
+        out = ThroughFrozenExperts.apply(out, x, topk_weights, ids, w1, w2, w1_packing, w2_packing)
+        for weight in weights:
             out = weight.wired(out)
         return out

@@ -57,18 +57,20 @@ FOREIGN_FORWARD = "other code has replaced its forward"
 def accelerate(model: Model, *, quantize: str | None = None, skip: Iterable[str] = ()) -> Model:
     """Makes a model run on Tegula's kernels. Changes it in place and returns it.
 
-    Covers gated-delta and KDA layers, the norms and MLPs of those models and of Llama's kin, routed experts, and any
-    linear layer.
+    Covers attention, gated-delta and KDA layers, routed experts, any linear layer, and the norms, MLPs and rotary
+    embeddings of Llama's kin.
     Modules keep their classes, names and weights. Each runs its own forward whenever the kernels cannot stand in for
-    it: after a move to another device, for example. Training runs on the kernels too. A second call chooses afresh.
+    it: after a move to another device, for example. Training runs on the kernels too, apart from attention, rotary
+    embeddings and float experts. A second call chooses afresh.
 
-    On a GPU that a build for cuda drives, linear layers and all calls that need gradients stay with PyTorch.
+    On a GPU that a build for cuda drives, linear layers, attention, experts and all calls that need gradients stay
+    with PyTorch.
 
     Args:
         model: Any `torch.nn.Module`.
         quantize: "int8" or "int4" quantises the weights of the linear layers and routed experts, and frees their float
             values for good. The model can then no longer be restored, saved or moved to another device. Embeddings, a
-            head that is tied to them, routers and adapters stay as they are.
+            head that is tied to them, adapters, and routers that are no `nn.Linear` stay as they are.
         skip: Globs of module names, as `named_modules` gives them. Those modules and their children are left alone.
 
     Raises:

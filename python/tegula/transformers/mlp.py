@@ -3,6 +3,7 @@
 from typing import Any
 
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 import tegula
 from tegula.transformers import trial
@@ -23,6 +24,8 @@ class SiluGated(Replacement):
 
     def obstacle(self, module: Any) -> str | None:
         activation = module._modules.get(self.absorbs[0])
+        if activation is None and module.__dict__.get(self.absorbs[0]) is F.silu:
+            return None
         if type(activation) is not self.silu_class:
             return "its activation is not a plain SiLU"
         return "its activation is hooked" if is_watched(activation) else None
@@ -53,6 +56,6 @@ class GatedMlp(SiluGated):
         if fits(gate) and fits(up) and gate.dtype is up.dtype and gate.shape == up.shape:
             hidden = tegula.swiglu(gate, up)
         else:  # A hook or a wrapper returned something of its own.
-            hidden = children[self.absorbs[0]](gate) * up
+            hidden = getattr(module, self.absorbs[0])(gate) * up
         result: Tensor = children["down_proj"](hidden)
         return result

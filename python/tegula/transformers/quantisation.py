@@ -54,7 +54,18 @@ def adapter_modules(model: nn.Module) -> set[nn.Module]:
     return {module for holder in holders if holder is not None for module in holder.modules()}
 
 
-def why_float(uses: list[Use], choices: Choices, adapters: set[nn.Module]) -> list[str] | None:
+def adapted_in_place(model: nn.Module) -> set[nn.Module]:
+    """The layers to whose weights peft adds an adapter's product at each call, as it does for experts."""
+    wrappers: list[Any] = [module for module in model.modules() if type(module).__name__ == "ParamWrapper"]
+    return {wrapper.get_base_layer() for wrapper in wrappers if type(wrapper).__module__.startswith("peft.")}
+
+
+def kept_for_peft(model: nn.Module) -> dict[nn.Module, str]:
+    reasons = dict.fromkeys(adapted_in_place(model), "peft adds an adapter to its layer's weights at each call")
+    return reasons | dict.fromkeys(adapter_modules(model), "it is an adapter's")
+
+
+def why_float(uses: list[Use], choices: Choices, adapters: Mapping[nn.Module, str]) -> list[str] | None:
     """Why each use of a weight keeps it as it is, or None if it can be quantised."""
 
     def own_reason(use: Use) -> str | None:
@@ -65,7 +76,7 @@ def why_float(uses: list[Use], choices: Choices, adapters: set[nn.Module]) -> li
             return choice
         if choice is None or use.key not in choice.quantisable:
             return "it is not the weight of a linear layer that Tegula runs"
-        return "it is an adapter's" if use.module in adapters else None
+        return adapters.get(use.module)
 
     reasons = [own_reason(use) for use in uses]
     if blocked := [use for use, reason in zip(uses, reasons, strict=True) if reason]:
@@ -90,7 +101,7 @@ def check_scheme(model: nn.Module, quantize: object, skipped: set[int]) -> None:
 
 def quantised_copies(model: nn.Module, choices: Choices, quantize: str) -> list[tuple[list[Use], QuantisedParameter]]:
     """Changes nothing, so that a failure, such as a lack of memory, leaves the model whole."""
-    adapters, copies = adapter_modules(model), []
+    adapters, copies = kept_for_peft(model), []
     for uses in uses_of_matrices(model):
         if fits(uses[0].weight) and why_float(uses, choices, adapters) is None:
             layer: Any = choices[uses[0].module]
@@ -127,7 +138,7 @@ def describe_weights(model: nn.Module) -> tuple[dict[str, str], dict[str, str]]:
     schemes = {name: str(weight.packed.quantize) for name, weight in quantised_parameters(model).items()}
     reasons: dict[str, str] = {}
     if schemes:
-        choices, adapters = {module: vars(module).get(STATE) for module in model.modules()}, adapter_modules(model)
+        choices, adapters = {module: vars(module).get(STATE) for module in model.modules()}, kept_for_peft(model)
         for uses in uses_of_matrices(model):
             if uses[0].name not in schemes:
                 found = why_float(uses, choices, adapters) or ["accelerate was not asked to quantise it"] * len(uses)

@@ -62,6 +62,8 @@ class ReadOnly(Tensor):
     @classmethod
     def __torch_dispatch__(cls, operator: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         kwargs, schema = kwargs or {}, operator._schema
+        if operator is torch.ops.aten.set_.source_Tensor and args[0] is args[1]:
+            return args[0]  # Parametrising does this, as peft does for an adapter on experts.
         for index, argument in enumerate(schema.arguments):
             if argument.is_write:
                 for written in tree_leaves(args[index] if index < len(args) else kwargs.get(argument.name)):
@@ -112,7 +114,7 @@ class QuantisedParameter(ReadOnly):
         weight: QuantisedParameter = cls._like(torch.empty(shape, dtype=dtype, device="meta"), label)
         weight.packed, weight.transposed = packed, transposed
         weight.tripwire = torch.zeros((), device="cpu", requires_grad=True)
-        advice = "Freeze it with requires_grad_(False), and train other weights or adapters"
+        advice = "Freeze it with requires_grad_(False), and train adapters, or name its layer in skip"
         weight.tripwire.register_hook(lambda _gradient: refuse("compute a weight's gradient", label, advice))
         return weight
 
