@@ -134,7 +134,8 @@ void run(const Instance& instance, const Problem& problem) {
 
 // Each result costs a sum across a vector, which short columns do not repay.
 bool suits_dots(const Problem& problem) {
-  const Index passes = problem.b.dtype == DType::f32 ? 2 : 3;
+  // The blocked loops widen b between their products, and fetch it in bursts.
+  const Index passes = problem.b.dtype == DType::f32 ? 2 : (kHasFewFillBuffers ? 4 : 3);
   return problem.a.rows <= passes * kDotRows && problem.a.cols >= (problem.a.rows <= kDotRows ? 16 : 64) &&
          dot_refusal(problem) == nullptr;
 }

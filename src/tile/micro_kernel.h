@@ -18,6 +18,14 @@
 
 namespace tegula::TEGULA_ISA {
 
+// The CPUs with AVX-512 but no bf16 instructions are Intel's older ones, which wait once about ten lines are on their
+// way.
+#ifdef TEGULA_HAS_BF16
+inline constexpr bool kHasFewFillBuffers = false;
+#else
+inline constexpr bool kHasFewFillBuffers = simd::kLanes == 16;
+#endif
+
 // The formats of B. One lane's run of elements is multiplied in kParts instructions.
 struct PlainFormat {
   static constexpr int kRun = 1;

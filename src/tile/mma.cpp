@@ -7,7 +7,9 @@ namespace tegula::TEGULA_ISA {
 namespace {
 
 // How many cache lines memory delivers during this many multiply-adds. Asking for more would only stall the core.
-constexpr Index lines_hidden_by(Index products) { return std::min<Index>(ceil_div(products, 512), 64); }
+constexpr Index lines_hidden_by(Index products) {
+  return std::min<Index>(ceil_div(products, 512), kHasFewFillBuffers ? 10 : 64);
+}
 
 // Walks down one strip of b at a time, which therefore stays in the first-level cache.
 template <class Format>
