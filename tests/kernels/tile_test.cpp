@@ -180,7 +180,7 @@ TEST_P(Tiles, MmaFetchesAheadAsItWorks) {
   const Tile square = Tile::zeros(scratch, 32, 32);
   Prefetcher ahead;
   for (int copy = 0; copy < 20; ++copy) ahead.add(square.corner(2, 32));
-  tile::mma(Tile::zeros(scratch, 32, 32), square, square, {}, &ahead);
+  tile::mma(Tile::zeros(scratch, 64, 32), Tile::zeros(scratch, 64, 32), square, {}, &ahead);
   EXPECT_TRUE(ahead.is_empty());
 }
 

@@ -105,14 +105,16 @@ Tensor causal_conv1d_update(const Tensor& x, const Tensor& conv_state, const Ten
   return out;
 }
 
-TEGULA_CUDA_OPERATOR(causal_conv1d_fn,
-                "(Tensor x, Tensor weight, Tensor? bias, Tensor? seq_idx, Tensor? initial_states, str? activation, "
-                "bool return_final_states) -> (Tensor, Tensor)");
+TEGULA_CUDA_OPERATOR(
+    causal_conv1d_fn,
+    "(Tensor x, Tensor weight, Tensor? bias, Tensor? seq_idx, Tensor? initial_states, str? activation, "
+    "bool return_final_states) -> (Tensor, Tensor)");
 TEGULA_OPERATOR(causal_conv1d_backward,
                 "(Tensor d_out, Tensor? d_final_states, Tensor x, Tensor weight, Tensor? bias, Tensor? seq_idx, "
                 "Tensor? initial_states, str? activation, bool return_final_states, int needed) -> Tensor[]");
-TEGULA_CUDA_OPERATOR(causal_conv1d_update,
-                "(Tensor x, Tensor(a!) conv_state, Tensor weight, Tensor? bias=None, str? activation=None) -> Tensor");
+TEGULA_CUDA_OPERATOR(
+    causal_conv1d_update,
+    "(Tensor x, Tensor(a!) conv_state, Tensor weight, Tensor? bias=None, str? activation=None) -> Tensor");
 
 }  // namespace
 }  // namespace tegula::bridge

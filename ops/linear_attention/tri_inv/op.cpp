@@ -120,7 +120,7 @@ TEGULA_CUDA_OPERATOR(pto_tri_inv, "(Tensor x) -> Tensor");
 TEGULA_OPERATOR(pto_tri_inv_trick, "(Tensor M) -> Tensor");
 TEGULA_OPERATOR(pto_tri_inv_ns, "(Tensor M, int num_iters=0, float scale_value=0.0) -> Tensor");
 TEGULA_CUDA_OPERATOR(pto_tri_inv_rec_unroll,
-                "(Tensor M, Tensor? cu_seqlens=None, bool is_bsnd_format=False, bool is_lower=False) -> Tensor");
+                     "(Tensor M, Tensor? cu_seqlens=None, bool is_bsnd_format=False, bool is_lower=False) -> Tensor");
 
 }  // namespace
 }  // namespace tegula::bridge

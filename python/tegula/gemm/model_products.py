@@ -66,9 +66,7 @@ def _layers(model: Any, dtype: str, quantize: str | None) -> Iterator[_Layer]:
         module: next((kind(module) for kind in (Linear, TransposedLinear) if kind.covers(module)), None)
         for module in model.modules()
     }
-    quantisable = {
-        use.module for uses in uses_of_matrices(model) if not why_float(uses, choices, {}) for use in uses
-    }
+    quantisable = {use.module for uses in uses_of_matrices(model) if not why_float(uses, choices, {}) for use in uses}
     head = model.get_output_embeddings() if model.can_generate() else None
     for module, choice in choices.items():
         if choice is not None and module.weight.numel():
