@@ -37,7 +37,7 @@ struct Int4Codes : PlainFormat {
   TEGULA_INLINE static simd::F32 decode(const std::byte* step, Index col, int part, simd::F32 offset) {
     const auto to_float = [](simd::U32 x) { return __builtin_convertvector(simd::bits_as<simd::I32>(x), simd::F32); };
     const auto word = simd::load<simd::U32>(step + 4 * col);
-    if (part == kParts - 1) return to_float(word >> 28) + offset;
+    if (part >= kParts - 1) return to_float(word >> 28) + offset;
     if (part == 0 || SparesMultipliers) return to_float(word >> 4 * part & 15) + offset;
     // The code stays where it is, and the multiplication shifts it for nothing.
     return simd::fma(to_float(word & 15U << 4 * part), simd::broadcast(1.0f / static_cast<float>(1 << 4 * part)),

@@ -49,16 +49,11 @@ const Instance& preferred(const Variants& variants, const Problem& problem) {
   const auto ratio = [](Index x, Index y) {
     return static_cast<float>(std::max(x, y)) / static_cast<float>(std::min(x, y));
   };
-  const Instance* nearest = nullptr;
-  float least = 0;
-  for (const Instance* each : variants) {
-    const float distance = ratio(each->block.m, wish.m) * ratio(each->block.n, wish.n) * ratio(each->block.k, wish.k);
-    if (nearest == nullptr || distance < least) {
-      nearest = each;
-      least = distance;
-    }
-  }
-  return *nearest;
+  const auto distance = [&](const Instance* each) {
+    return ratio(each->block.m, wish.m) * ratio(each->block.n, wish.n) * ratio(each->block.k, wish.k);
+  };
+  return **std::min_element(variants.begin(), variants.end(),
+                            [&](const Instance* a, const Instance* b) { return distance(a) < distance(b); });
 }
 
 }  // namespace
