@@ -26,6 +26,8 @@ foreach(target tegula_build_id tegula_build_check)
 endforeach()
 target_compile_definitions(tegula_build_id PRIVATE TEGULA_DEFINE_BUILD_SYMBOL)
 
+add_subdirectory(ascend)
+
 if(TEGULA_TORCH)
   add_subdirectory(torch)
 endif()

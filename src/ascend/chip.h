@@ -15,6 +15,7 @@ inline constexpr int kFlagIds = 8;
 inline constexpr int kCrossCoreIds = 16;
 inline constexpr int kMostUnconsumedSignals = 15;
 inline constexpr Index kKiB = 1024;
+inline constexpr Index kLargestBuffer = 512 * kKiB;
 inline constexpr Index kBlockBytes = 32;
 inline constexpr Index kFractalRows = 16;
 

@@ -7,12 +7,10 @@ namespace {
 
 constexpr Mark kUnknownOrigin = 1;
 
-Mark* marks_at(Index address) { return reinterpret_cast<Mark*>(address); }  // NOLINT(performance-no-int-to-ptr)
-
 Mark either(Mark one, Mark other) { return one != kDefined ? one : other; }
 
 void mark_all(const View& marks, Mark mark) {
-  for_each_run(marks, [&](Range run) { std::memset(marks_at(run.begin), mark, run.size()); });
+  for_each_run(marks, [&](Range run) { std::memset(pointer_to<Mark>(run.begin), mark, run.size()); });
 }
 
 }  // namespace
@@ -59,7 +57,7 @@ Mark Marks::first_in(const View& marks) {
   Mark first = kDefined;
   if (!is_on_chip(marks.space) || marks.is_empty()) return first;
   for_each_run(marks, [&](Range run) {
-    if (first == kDefined) first = first_in({marks_at(run.begin), static_cast<std::size_t>(run.size())});
+    if (first == kDefined) first = first_in({pointer_to<Mark>(run.begin), static_cast<std::size_t>(run.size())});
   });
   return first;
 }

@@ -34,6 +34,9 @@ struct Frame {
   }
 };
 
+// It gives the function a frame pointer, whatever the compiler's options.
+#define TEGULA_THIS_FRAME static_cast<const ::tegula::ascend::Frame*>(__builtin_frame_address(0))
+
 class Sites {
  public:
   // `name` is an instruction's, and must outlive this.

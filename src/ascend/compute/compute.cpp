@@ -100,7 +100,7 @@ void convert_to_integers(Scratch& scratch, const Step& step) {
   if constexpr (std::is_same_v<T, float>) floats().round(values, step.rounding, nullptr);
 
   const Type type = step.saturates ? step.to.type : Type::i64;
-  const bool is_signed = type == Type::i8 || type == Type::i16 || type == Type::i32 || type == Type::i64;
+  const bool is_signed = is_signed_integer(type);
   const std::uint64_t highest = ~std::uint64_t{} >> (64 - 8 * size_of(type) + is_signed);
   const std::int64_t lowest = is_signed ? -static_cast<std::int64_t>(highest) - 1 : 0;
   const bool clamps = step.saturates || std::is_same_v<T, float>;
@@ -115,10 +115,23 @@ void convert_to_integers(Scratch& scratch, const Step& step) {
   write(step.to, result);
 }
 
+View staging_for(Scratch& scratch, const View& view) {
+  return View::dense(view.space, view.type, 0, view.rows.size, view.cols.size)
+      .at_address(scratch.take<std::byte>(view.rows.size * view.cols.size * size_of(view.type)));
+}
+
+// A tile may be transposed, spread or shifted onto itself.
+void copy(Scratch& scratch, const View& to, const View& from) {
+  if (to.space != from.space || !overlap(to.bounds(), from.bounds())) return copy_bits(to, from);
+  const View staged = staging_for(scratch, to);
+  copy_bits(staged, from);
+  copy_bits(to, staged);
+}
+
 void map(Scratch& scratch, const Step& step) {
   const Type type = step.from[0].type;
   const bool rounds_to_integers = type == Type::f32 && step.rounding != Rounding::none;
-  if (step.op == Op::copy && type == step.to.type && !rounds_to_integers) return copy_bits(step.to, step.from[0]);
+  if (step.op == Op::copy && type == step.to.type && !rounds_to_integers) return copy(scratch, step.to, step.from[0]);
   if (step.op == Op::copy && is_float(step.to.type)) return convert_to_floats(scratch, step);
   with_wide_type(type, [&]<class T>(T) {
     if (step.op == Op::copy) return convert_to_integers<T>(scratch, step);
@@ -264,8 +277,7 @@ void compute(const Step& step) {
     const View& to = step.to;
     Step staged = step;
     staged.is_atomic = false;
-    staged.to = View::dense(to.space, to.type, 0, to.rows.size, to.cols.size)
-                    .at_address(scratch.take<std::byte>(to.rows.size * to.cols.size * size_of(to.type)));
+    staged.to = staging_for(scratch, to);
     map(scratch, staged);
     return map(scratch, {Step::Kind::map, Op::add, to, {to, staged.to}});
   }
@@ -282,9 +294,7 @@ void compute(const Step& step) {
       return generate(scratch, step.to, [&](Index row, Index col) { return holds(step.op, col - row, step.parameter); });
     case Step::Kind::multiply: return multiply(scratch, step);
     case Step::Kind::clobber:
-      return for_each_run(step.to, [](Range run) {
-        std::memset(reinterpret_cast<void*>(run.begin), 0xff, run.size());  // NOLINT(performance-no-int-to-ptr)
-      });
+      return for_each_run(step.to, [](Range run) { std::memset(pointer_to(run.begin), 0xff, run.size()); });
   }
 }
 

@@ -4,12 +4,16 @@
 #include <cstddef>
 #include <cstring>
 
+#include "ascend/addresses.h"
 #include "ascend/chip.h"
 
 namespace tegula::ascend {
 
 constexpr Index size_of(Type type) { return std::array{4, 2, 2, 1, 1, 2, 2, 4, 4, 8, 8}[static_cast<int>(type)]; }
 constexpr bool is_float(Type type) { return type < Type::i8; }
+constexpr bool is_signed_integer(Type type) {
+  return type == Type::i8 || type == Type::i16 || type == Type::i32 || type == Type::i64;
+}
 
 // Where a matrix's rows, or its columns, lie: evenly spaced within blocks, which are evenly spaced in turn. Every
 // fractal layout has this form. Strides count bytes.
@@ -49,12 +53,10 @@ struct View {
   bool is_empty() const { return rows.size <= 0 || cols.size <= 0; }
   View transposed() const { return {space, type, seat, address, cols, rows}; }
   View window(Index row, Index col, Index height, Index width) const;
-  View at_address(const void* pointer) const { return {space, type, seat, reinterpret_cast<Index>(pointer), rows, cols}; }
+  View at_address(const void* pointer) const { return {space, type, seat, address_of(pointer), rows, cols}; }
 
   // For a view whose address is a pointer.
-  std::byte* at(Index row, Index col) const {
-    return reinterpret_cast<std::byte*>(address + rows.offset(row) + cols.offset(col));  // NOLINT(*-int-to-ptr)
-  }
+  std::byte* at(Index row, Index col) const { return pointer_to(address + rows.offset(row) + cols.offset(col)); }
 
   // From the first byte to the last.
   Range bounds() const;

@@ -85,12 +85,36 @@ inline constexpr char kCode = type_code<std::remove_cv_t<std::remove_pointer_t<T
 template <class T>
 inline constexpr char kMark = std::is_pointer_v<T> ? '*' : '=';
 
-// The code of each type, the result's first, and then for each whether it is pointed to.
-template <class Result, class... Parameters>
-const char* describe(Result (* /*function*/)(Parameters...)) {
-  static constexpr std::array<char, 2 * sizeof...(Parameters) + 3> kText = {kCode<Result>, kCode<Parameters>...,
-                                                                            kMark<Result>, kMark<Parameters>...};
-  return kText.data();
+struct Prototype {
+  const char* types;  // the code of each, the result's first, and then for each whether it is pointed to
+  void (*call)(void* const* arguments, void* result);
+};
+
+template <auto Function, class Result, class... Parameters>
+struct Described {
+  template <std::size_t... Place>
+  static void unpack([[maybe_unused]] void* const* arguments, [[maybe_unused]] void* result,
+                     std::index_sequence<Place...> /*places*/) {
+    if constexpr (std::is_arithmetic_v<Result> || std::is_enum_v<Result>) {
+      *static_cast<Result*>(result) = Function(*static_cast<Parameters*>(arguments[Place])...);
+    } else {
+      static_cast<void>(Function(*static_cast<Parameters*>(arguments[Place])...));
+    }
+  }
+  static void call(void* const* arguments, void* result) {
+    if constexpr (((kCode<Parameters> != 'x' || std::is_pointer_v<Parameters>) && ...)) {
+      unpack(arguments, result, std::index_sequence_for<Parameters...>{});
+    }
+  }
+
+  static constexpr std::array<char, 2 * sizeof...(Parameters) + 3> kTypes = {kCode<Result>, kCode<Parameters>...,
+                                                                             kMark<Result>, kMark<Parameters>...};
+};
+
+template <auto Function, class Result, class... Parameters>
+constexpr Prototype describe(Result (* /*function*/)(Parameters...)) {
+  using Description = Described<Function, Result, Parameters...>;
+  return {Description::kTypes.data(), Description::call};
 }
 
 }  // namespace tegula::ascend

@@ -1,0 +1,130 @@
+#pragma once
+
+// One core. Its program runs on a fiber and issues commands to its pipes. A pipe carries each out at once, unless it is
+// waiting for a flag, and then it keeps them in a queue. So data is right whenever the kernel is, and the clocks judge
+// every other schedule that the chip might have taken.
+
+#include <bitset>
+#include <variant>
+
+#include "ascend/machine/buffers.h"
+#include "ascend/machine/fiber.h"
+#include "ascend/machine/machine.h"
+#include "core/function_ref.h"
+
+namespace tegula::ascend {
+
+struct Work {
+  Step step;
+  bool is_first = true;            // of its instruction
+  bool has_inner_barrier = false;  // so the pipe's earlier work has ended when this has
+};
+struct Barrier {};
+struct Raise {
+  Counter* flag;
+};
+struct Signal {
+  Route route;
+  int id;
+};
+struct Wait {
+  Counter* counter;
+  std::optional<Pipe> from;  // absent if it is another core
+  int id;
+};
+using Command = std::variant<Work, Barrier, Raise, Signal, Wait>;
+
+class Core {
+ public:
+  // The core whose program this thread is in, or null.
+  static Core* running() { return running_; }
+
+  Core(Machine& machine, BlockBuffers& buffers, CoreId id, FunctionRef<void()> program);
+  Core(const Core&) = delete;
+  Core& operator=(const Core&) = delete;
+
+  // For the scheduler.
+
+  // Runs until the core has to wait or has had its turn. False if it could do nothing.
+  bool advance();
+  bool has_ended() const { return fiber_.has_ended(); }
+  void report_deadlock(bool of_flags);
+  void report_timeout(double seconds);
+  // That of the function which is in the call with this return address, or null.
+  const Frame* frame_calling(std::uintptr_t return_address) const;
+
+  // For its program.
+
+  Machine& machine() const { return machine_; }
+  CoreId id() const { return id_; }
+  Buffers& buffers() const { return *buffers_[id_.seat]; }  // NOLINT(bugprone-unchecked-optional-access)
+  Range stack() const { return stack_; }
+
+  // Names a call into the simulator, by the callee's frame. That must stay alive until `leave`.
+  SiteId enter(const char* name, const Frame* frame);
+  void leave() { frame_ = nullptr; }
+
+  void issue(Pipe pipe, Command command, SiteId site);
+  void set_flag(Pipe from, Pipe to, int id, SiteId site);
+  void wait_flag(Pipe from, Pipe to, int id, SiteId site);
+  void drain(SiteId site);
+  // See Accessor::reach.
+  std::byte* reach(Space space, Range addresses, bool writes, SiteId site, Severity severity);
+
+  // Counts work towards the end of the core's turn, and says whether that has come.
+  bool spend(int ticks) { return (ticks_left_ -= ticks) <= 0; }
+  void end_turn(SiteId site);
+  [[noreturn]] void fail(Kind kind, SiteId site, std::string message);
+  [[noreturn]] void stop();
+
+ private:
+  struct Issued {
+    Command command;
+    SiteId site;
+    Clock clock;  // what S knew then
+    std::uint64_t number;
+  };
+  struct PipeState {
+    Clock clock;
+    std::uint32_t steps = 0;
+    std::deque<Issued> queue;
+  };
+  struct Flag {
+    Counter counter;
+    std::int64_t balance = 0;  // sets less waits, in the order of the program
+    SiteId last_set = 0;
+  };
+  // The unit flag of each KiB of L0C, which says that a product is ready to leave.
+  using UnitFlags = std::bitset<kLargestBuffer / kKiB>;
+
+  static UnitFlags units_of(const View& accumulator);
+
+  void run(FunctionRef<void()> program);
+  void wait_until(FunctionRef<bool()> condition);
+  bool work_off_queues();
+  bool is_ready(Pipe pipe, const Command& command) const;
+  void execute(Pipe pipe, const Command& command, SiteId site);
+  Moment next_moment(Pipe pipe, bool is_scalar_read = false);
+  Clock ended_work(Pipe pipe) const;
+  Trace::EventId note_event(Pipe pipe, SiteId site);
+
+  static thread_local Core* running_;
+
+  Machine& machine_;
+  BlockBuffers& buffers_;
+  CoreId id_;
+  Fiber fiber_;
+  Range stack_ = fiber_.stack();
+  const FunctionRef<bool()>* condition_ = nullptr;
+  const Frame* frame_ = nullptr;
+  SiteId last_site_ = 0;
+  int ticks_left_ = 0;
+
+  std::array<PipeState, kPipes> pipes_;
+  std::uint64_t queued_ever_ = 0;
+  Index queued_now_ = 0;
+  std::map<std::tuple<Pipe, Pipe, int>, Flag> flags_;
+  UnitFlags full_units_;
+};
+
+}  // namespace tegula::ascend

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <ucontext.h>
+
+#include <functional>
+
+#include "ascend/machine/pool.h"
+
+namespace tegula::ascend {
+
+// A function with a stack of its own, which can pause. One that is destroyed while paused is not unwound.
+class Fiber {
+ public:
+  explicit Fiber(std::function<void()> body);
+
+  void resume();
+  void pause();
+  bool has_ended() const { return has_ended_; }
+  Range stack() const { return stack_.range(); }
+
+ private:
+  static void start();
+
+  std::function<void()> body_;
+  Pooled<Index{8} << 20> stack_;
+  ucontext_t own_{}, outer_{};
+  bool has_ended_ = false;
+};
+
+}  // namespace tegula::ascend
