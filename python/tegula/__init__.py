@@ -1,6 +1,6 @@
 """Fused operators for PyTorch, written in C++ on tiles."""
 
-from tegula import compat, distributed
+from tegula import ascend, compat, distributed
 from tegula._activation import geglu, gelu, silu, swiglu
 from tegula._attention import flash_attention, merge_attention, paged_attention
 from tegula._convolution import causal_conv1d_fn, causal_conv1d_update
@@ -28,6 +28,7 @@ __all__ = [
     "acceleration_report",
     "add_rms_norm",
     "apply_rotary",
+    "ascend",
     "causal_conv1d_fn",
     "causal_conv1d_update",
     "chunk_gated_delta_rule",

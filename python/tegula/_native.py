@@ -7,6 +7,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -21,19 +22,18 @@ class BuildInfo:
     """The operators that each library holds."""
 
 
-def _path(name: str) -> str:
-    # An editable install keeps the libraries apart from the Python sources.
-    return str(importlib.resources.files("tegula") / "lib" / name)
+def installed_file(name: str) -> Path:
+    """An editable install keeps what the build makes apart from the Python sources."""
+    return Path(str(importlib.resources.files("tegula") / "lib" / "build.json")).parents[1] / name
 
 
 def build_info() -> BuildInfo:
-    with open(_path("build.json"), encoding="utf-8") as file:  # noqa: PTH123
-        return BuildInfo(**json.load(file))
+    return BuildInfo(**json.loads(installed_file("lib/build.json").read_bytes()))
 
 
-def _load(name: str) -> ctypes.CDLL:
+def load_library(name: str) -> ctypes.CDLL:
     try:
-        return ctypes.CDLL(_path(name))
+        return ctypes.CDLL(str(installed_file(f"lib/{name}")))
     except OSError as error:
         # Each library needs a symbol named after its build id, so a stale one fails before any of its code runs.
         # It may be one that this library depends on.
@@ -52,10 +52,10 @@ def c_function(name: str, result: Any, *arguments: Any) -> Any:
 if torch.__version__ < "2.10.dev":
     raise ImportError(f"tegula needs torch 2.10 or newer, found {torch.__version__}")
 
-_core = _load("libtegula.so")
-_load("libtegula_torch.so")
+_core = load_library("libtegula.so")
+load_library("libtegula_torch.so")
 for _library in build_info().libraries:
-    _load(f"libtegula_{_library}.so")
+    load_library(f"libtegula_{_library}.so")
 
 _supported_isas = c_function("tegula_supported_isas", ctypes.c_char_p)
 _active_isa = c_function("tegula_active_isa", ctypes.c_char_p)

@@ -78,16 +78,24 @@ TEGULA_HOOK(void, tsan_init)() {}
 TEGULA_HOOK(void, tsan_vptr_read)(void* /*place*/) {}
 TEGULA_HOOK(void, tsan_vptr_update)(void* /*place*/, void* /*table*/) {}
 
-TEGULA_HOOK(void*, memmove)(void* to, const void* from, std::size_t bytes) {
-  check(from, bytes, false);
-  check(to, bytes, true);
-  return std::memmove(to, from, bytes);
-}
+#define TEGULA_COPY_HOOK(name)                                              \
+  TEGULA_HOOK(void*, name)(void* to, const void* from, std::size_t bytes) { \
+    check(from, bytes, false);                                              \
+    check(to, bytes, true);                                                 \
+    return std::memmove(to, from, bytes);                                   \
+  }
+#define TEGULA_FILL_HOOK(name)                                       \
+  TEGULA_HOOK(void*, name)(void* to, int value, std::size_t bytes) { \
+    check(to, bytes, true);                                          \
+    return std::memset(to, value, bytes);                            \
+  }
 
-TEGULA_HOOK(void*, memset)(void* to, int value, std::size_t bytes) {
-  check(to, bytes, true);
-  return std::memset(to, value, bytes);
-}
+TEGULA_COPY_HOOK(memcpy)
+TEGULA_COPY_HOOK(memmove)
+TEGULA_COPY_HOOK(tsan_memcpy)
+TEGULA_COPY_HOOK(tsan_memmove)
+TEGULA_FILL_HOOK(memset)
+TEGULA_FILL_HOOK(tsan_memset)
 
 // Launchers use atomics, through the standard library. The instrumentation replaces them, so they have to be done here.
 // NOLINTBEGIN(bugprone-macro-parentheses): T is a type

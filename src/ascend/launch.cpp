@@ -100,7 +100,7 @@ void launch(const LaunchRequest& request) {
   Chip chip = request.is_a5 ? kA5 : kA2A3;
   if (session.options.cores > 0) chip.cube_cores = session.options.cores;
   const Arguments arguments(request);
-  GlobalMemory global(session.buffers, arguments.pointers());
+  GlobalMemory global(session.all_buffers(), arguments.pointers());
   Machine machine{chip, request.kind, request.blocks, session.options.check != 0, global, session.suppressions};
   if (session.options.trace != 0) machine.trace.emplace();
   run(machine, request, arguments, session.options);

@@ -1,11 +1,26 @@
 #include "ascend/session.h"
 
 #include <cstdlib>
+#include <mutex>
 
 #include "acl/acl.h"
 #include "core/api.h"
 
 namespace tegula::ascend {
+namespace {
+
+std::mutex allocations_mutex;
+std::vector<Buffer> allocations;
+
+Range addresses_of(const void* memory, std::size_t bytes) {
+  return {address_of(memory), address_of(memory) + static_cast<Index>(bytes)};
+}
+
+void forget(std::vector<Buffer>& buffers, const void* memory) {
+  std::erase_if(buffers, [&](const Buffer& buffer) { return buffer.addresses.begin == address_of(memory); });
+}
+
+}  // namespace
 
 Report::Report(const char* kernel, const Machine& machine)
     : kernel_(kernel), trace_(machine.trace ? machine.trace->json(machine.sites) : ""), findings_(machine.findings.finish()) {
@@ -29,21 +44,24 @@ Session& Session::of_this_thread() {
   return session;
 }
 
+std::vector<Buffer> Session::all_buffers() const {
+  const std::scoped_lock lock(allocations_mutex);
+  std::vector<Buffer> all = buffers;
+  all.insert(all.end(), allocations.begin(), allocations.end());
+  return all;
+}
+
 extern "C" {
 
 tegula_ascend_options* tegula_ascend_current_options() { return &Session::of_this_thread().options; }
 
 void tegula_ascend_register(void* memory, std::size_t bytes, const char* name) {
   std::vector<Buffer>& buffers = Session::of_this_thread().buffers;
-  const Index begin = address_of(memory);
   const bool has_name = name != nullptr && *name != 0;
-  buffers.push_back({{begin, begin + static_cast<Index>(bytes)}, has_name ? name : text("buffer ", buffers.size())});
+  buffers.push_back({addresses_of(memory, bytes), has_name ? name : text("buffer ", buffers.size())});
 }
 
-void tegula_ascend_unregister(void* memory) {
-  std::erase_if(Session::of_this_thread().buffers,
-                [&](const Buffer& buffer) { return buffer.addresses.begin == address_of(memory); });
-}
+void tegula_ascend_unregister(void* memory) { forget(Session::of_this_thread().buffers, memory); }
 
 int tegula_ascend_suppress(const char* kind, const char* file, int line) {
   const std::optional<Kind> known = kind_named(kind == nullptr ? "" : kind);
@@ -66,12 +84,14 @@ void tegula_ascend_reset() { Session::of_this_thread() = {}; }
 
 void* tegula_ascend_allocate(std::size_t bytes) {
   void* memory = std::calloc(bytes, 1);
-  if (memory != nullptr) tegula_ascend_register(memory, bytes, "memory from aclrtMalloc");
+  const std::scoped_lock lock(allocations_mutex);
+  if (memory != nullptr) allocations.push_back({addresses_of(memory, bytes), "memory from aclrtMalloc"});
   return memory;
 }
 
 void tegula_ascend_free(void* memory) {
-  tegula_ascend_unregister(memory);
+  const std::scoped_lock lock(allocations_mutex);
+  forget(allocations, memory);
   std::free(memory);
 }
 

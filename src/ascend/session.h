@@ -28,6 +28,9 @@ class Report {
 struct Session {
   static Session& of_this_thread();
 
+  // Its own, and what any thread has from aclrtMalloc.
+  std::vector<Buffer> all_buffers() const;
+
   tegula_ascend_options options{.check = 1, .debug = 0, .trace = 0, .cores = 0, .timeout = 60};
   std::vector<Buffer> buffers;
   std::vector<Suppression> suppressions;

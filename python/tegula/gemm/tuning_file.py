@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from tegula import _native
+from tegula._cache import cache_folder
 from tegula.gemm import manifest
 from tegula.gemm.machine import cpu_identity
 from tegula.gemm.product import MOST_SIZE, Operand, Product
@@ -47,12 +48,7 @@ class Entry(NamedTuple):
 
 
 def path() -> Path:
-    folder = os.environ.get("TEGULA_CACHE_DIR")
-    if not folder:
-        cache = os.environ.get("XDG_CACHE_HOME", "")
-        folder = f"{cache if cache.startswith('/') else '~/.cache'}/tegula"
-    # Unlike Path's, this does not raise for a user with no home.
-    return Path(os.path.expanduser(folder), "gemm-tuning.json")  # noqa: PTH111
+    return cache_folder() / "gemm-tuning.json"
 
 
 def _parse_entry(fields: Any) -> Entry:

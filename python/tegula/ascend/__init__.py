@@ -1,0 +1,7 @@
+"""Runs and checks Ascend kernels, written in the PTO tile instructions, on a CPU."""
+
+from tegula.ascend._compiler import CompileError
+from tegula.ascend._library import Library, load
+from tegula.ascend._reports import Finding, KernelError, KernelWarning, LaunchReport, Reports
+
+__all__ = ["CompileError", "Finding", "KernelError", "KernelWarning", "LaunchReport", "Library", "Reports", "load"]
