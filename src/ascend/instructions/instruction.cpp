@@ -1,5 +1,7 @@
 #include "ascend/instructions/instruction.h"
 
+#include <utility>
+
 #include "ascend/traps.h"
 
 namespace tegula::ascend {

@@ -1,5 +1,7 @@
 #include "ascend/machine/core.h"
 
+#include <utility>
+
 #include "ascend/machine/accessor.h"
 
 extern "C" {
