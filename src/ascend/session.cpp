@@ -51,7 +51,9 @@ std::vector<Buffer> Session::all_buffers() const {
   return all;
 }
 
-extern "C" {
+}  // namespace tegula::ascend
+
+using namespace tegula::ascend;
 
 tegula_ascend_options* tegula_ascend_current_options() { return &Session::of_this_thread().options; }
 
@@ -95,12 +97,8 @@ void tegula_ascend_free(void* memory) {
   std::free(memory);
 }
 
-TEGULA_API std::int32_t tegula_rtGetC2cCtrlAddr(std::uint64_t* address, std::uint32_t* bytes) {
+extern "C" TEGULA_API std::int32_t tegula_rtGetC2cCtrlAddr(std::uint64_t* address, std::uint32_t* bytes) {
   *address = 0;
   *bytes = 0;
   return 0;
 }
-
-}  // extern "C"
-
-}  // namespace tegula::ascend

@@ -24,7 +24,10 @@ void stop_program(Kind kind, const Frame* frame, std::string message) {
 
 void trap(const char* reason) { stop_program(Kind::trap, TEGULA_THIS_FRAME, text(reason, '.')); }
 
-extern "C" const char* tegula_ascend_guarded_call(void (*call)(void* const*, void*), void* const* arguments, void* result) {
+}  // namespace tegula::ascend
+
+const char* tegula_ascend_guarded_call(void (*call)(void* const*, void*), void* const* arguments, void* result) {
+  using namespace tegula::ascend;
   std::jmp_buf here;
   guard = &here;
   reason.clear();
@@ -38,5 +41,3 @@ extern "C" const char* tegula_ascend_guarded_call(void (*call)(void* const*, voi
   guard = nullptr;
   return reason.empty() ? nullptr : reason.c_str();
 }
-
-}  // namespace tegula::ascend
