@@ -11,7 +11,7 @@ add_library(tegula_ascend SHARED
   machine/hazards.cpp machine/mapping.cpp machine/scheduler.cpp machine/signals.cpp
   $<TARGET_OBJECTS:tegula_build_check>)
 target_include_directories(tegula_ascend PUBLIC include "${PROJECT_SOURCE_DIR}/src")
-target_link_libraries(tegula_ascend PRIVATE tegula ${CMAKE_DL_LIBS})
+target_link_libraries(tegula_ascend PRIVATE tegula rt ${CMAKE_DL_LIBS})
 tegula_add_vector_sources(tegula_ascend ISAS ${TEGULA_OPERATOR_ISAS} SOURCES compute/floats.cpp)
 
 install(TARGETS tegula_ascend LIBRARY DESTINATION tegula/lib)

@@ -79,7 +79,8 @@ void run(Machine& machine, const LaunchRequest& request, const Arguments& argume
   }
   const auto on_cube = [&] { arguments.pass_to(cube); };
   const auto on_vector = [&] { arguments.pass_to(vector); };
-  run_blocks(machine, {on_cube, on_vector}, options.timeout, options.debug != 0);
+  const Region* code = machine.global.find(reinterpret_cast<Index>(cube != nullptr ? cube : vector)).region;
+  run_blocks(machine, {on_cube, on_vector, code != nullptr ? code->real : Range{}}, options.timeout, options.debug != 0);
 }
 
 }  // namespace

@@ -168,7 +168,10 @@ CUBE_CORE = {
           TMATMUL<AccPhase::Partial>(c, a, b); TMATMUL_ACC<AccPhase::Final>(c, a, b);
           TSTORE<STPhase::Final>(dense<float>(c, z), c);
         }""",
-    "which a product must raise": """
+    "which also tells the store that the operands are free": """
+        TMATMUL<AccPhase::Final>(c, a, b); TSTORE<STPhase::Final>(dense<float>(c, z), c);
+        hand_over(PIPE_FIX, PIPE_MTE1); TEXTRACT(a, staged);""",
+    "and which a product must raise": """
         TMATMUL<AccPhase::Partial>(c, a, b);
         TSTORE<STPhase::Final>(dense<float>(c, z), c);  // deadlock""",
     "small products need a barrier": """

@@ -76,7 +76,7 @@ def test_arguments_are_converted_by_the_prototype(library):
         (3, 1.0, TypeError, "must be an integer, got float"),
         (3, torch.ones(1), TypeError, "must be an integer, got Tensor"),
         (4, 1e5, OverflowError, "within 65504 of zero"),
-        (5, 10**400, OverflowError, "float real"),
+        pytest.param(5, 10**400, OverflowError, "float real", id="beyond any float"),
         (5, "1", TypeError, "must be a number, got str"),
         (6, 4096, TypeError, "a tensor or None, got int"),
         (6, torch.ones(1).half(), TypeError, "a tensor of torch.float32, got torch.float16"),

@@ -65,6 +65,11 @@ def marked_lines(name, word):
     return {each: n for n, line in lines for names in re.findall(rf"//.*{word} ([\w ]+)", line) for each in names.split()}
 
 
+def lines_of(finding):
+    """Either access of a race may come first, and a helper's line stands for its caller's."""
+    return {finding.line, finding.other_line, *map(int, re.findall(r"Called from \S+:(\d+)", finding.message))}
+
+
 CASES = [softmax, matmul, squares]
 PLANTED = [(case, mistake) for case in CASES for mistake in marked_lines(case.__name__, "finds")]
 
@@ -109,8 +114,7 @@ def test_a_mistake_is_found_at_its_lines(case, mistake, soc):
             return
     findings = report.warnings if mistake == "no_barrier" else report.errors
     line, other_line = marked_lines(name, "finds")[mistake], marked_lines(name, "blames").get(mistake)
-    # Either access of a race may come first.
-    found = [f for f in findings if f.kind == KIND_OF_MISTAKE[mistake] and {line, other_line or line} <= {f.line, f.other_line}]
+    found = [f for f in findings if f.kind == KIND_OF_MISTAKE[mistake] and {line, other_line or line} <= lines_of(f)]
     assert [f.file for f in found][:1] == [str(KERNELS / f"{name}.cpp")], "\n".join(map(str, findings))
     assert_right(case, soc=soc)
 

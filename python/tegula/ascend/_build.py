@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import re
 import tempfile
 from collections.abc import Iterable, Mapping
@@ -52,6 +51,16 @@ def _hook_for(symbol: str) -> str | None:
 
 def _bytes(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
+
+
+def _sealed(library: bytes) -> bytes:
+    return library + hashlib.sha256(library).digest()
+
+
+def _is_intact(library: Path) -> bool:
+    """Loading one that was cut short would kill the process."""
+    content = library.read_bytes() if library.exists() else b""
+    return content == _sealed(content[: -hashlib.sha256().digest_size])
 
 
 class Unit:
@@ -133,16 +142,15 @@ class Unit:
         """It appears whole or not at all. The lock only spares other processes the same work."""
         folder = (cache_folder() / "ascend").absolute()
         library = folder / f"{self.digest}.so"
-        if library.exists():
+        if _is_intact(library):
             return library
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(library.with_suffix(".lock")), tempfile.TemporaryDirectory(dir=folder) as work:
-            if not library.exists():
+            if not _is_intact(library):
                 parts = [self.build_object(Path(work), True), _native.installed_file("lib/libtegula_ascend.so")]
                 built = Path(work, "unit.so")
                 link = [*self._compiler.command, "-shared", "-Wl,-Bsymbolic,-z,defs", *parts, "-o", built]
                 run_tool(f"link {self.path}", *link)
-                with built.open("rb") as file:
-                    os.fsync(file.fileno())
+                built.write_bytes(_sealed(built.read_bytes()))
                 built.replace(library)
         return library

@@ -104,16 +104,6 @@ def _absolute(path: _PathLike) -> Path:
     return Path(path).expanduser().absolute()
 
 
-def _open(unit: Unit) -> ctypes.CDLL:
-    _simulator.library()
-    try:
-        return ctypes.CDLL(str(unit.cached_library()))
-    except OSError:
-        # Something has damaged the cached copy.
-        unit.cached_library().unlink(missing_ok=True)
-        return ctypes.CDLL(str(unit.cached_library()))
-
-
 def load(
     path: _PathLike,
     *,
@@ -147,4 +137,5 @@ def load(
 
     unit = Unit(source, find_compiler(), chip, kinds, defines or {}, map(_absolute, folders), debug)
     options = Options(bool(check), bool(debug), bool(trace), cores or chip.cube_cores, timeout or math.inf)
-    return Library(source, _open(unit), options, suppressions)
+    _simulator.library()
+    return Library(source, ctypes.CDLL(str(unit.cached_library())), options, suppressions)

@@ -88,9 +88,13 @@ class Parameter:
     def _float(self, value: object, dtype: torch.dtype) -> float:
         if not isinstance(value, numbers.Real):
             raise TypeError(self._refusal("a number", type(value).__name__))
-        rounded = torch.tensor(float(value), dtype=torch.float64, device="cpu").to(dtype)
+        requirement = f"within {torch.finfo(dtype).max:g} of zero"
+        try:
+            rounded = torch.tensor(float(value), dtype=torch.float64, device="cpu").to(dtype)
+        except OverflowError:
+            raise OverflowError(self._refusal(requirement, "a number beyond any float")) from None
         if math.isfinite(value) and not rounded.isfinite():
-            raise OverflowError(self._refusal(f"within {torch.finfo(dtype).max:g} of zero", value))
+            raise OverflowError(self._refusal(requirement, value))
         return (rounded.view(torch.int16) if dtype.itemsize == 2 else rounded).item()
 
     def room_for_result(self) -> Any:

@@ -25,8 +25,6 @@ bool matches(const Suppression& suppression, const Place& place) {
   return is_in_file && (suppression.line == 0 || suppression.line == place.line);
 }
 
-bool is_same_line(const Place& one, const Place& other) { return one.line == other.line && one.file == other.file; }
-
 }  // namespace
 
 const char* name_of(Kind kind) { return kKindNames[static_cast<int>(kind)]; }
@@ -73,19 +71,22 @@ std::vector<Finding> Findings::finish() const {
   for (const Entry& entry : entries_) sites.insert(sites.end(), {entry.site, entry.other});
   sites_.locate(sites);
 
-  // Instances of a template, and calls of a helper, share their lines.
+  // Instances of a template share their lines. A helper's callers are told apart, but not theirs in turn.
+  const auto lines_of = [&](SiteId site) {
+    const std::vector<Place> places = sites_.places_of(site);
+    const Place& caller = places[places.size() > 1 ? 1 : 0];
+    return places[0].line == 0 ? text(site) : text(places[0].file, ':', places[0].line, ':', caller.file, ':', caller.line);
+  };
   std::vector<Finding> findings;
+  std::map<std::tuple<Kind, Severity, std::string, std::string>, std::size_t> numbers;
   for (const Entry& entry : entries_) {
     const auto found = resolve(entry);
     if (!found) continue;
-    const auto same = std::find_if(findings.begin(), findings.end(), [&](const Finding& each) {
-      return each.kind == found->kind && each.severity == found->severity && each.place.line != 0 &&
-             is_same_line(each.place, found->place) && is_same_line(each.other_place, found->other_place);
-    });
-    if (same == findings.end()) {
+    const auto [number, is_new] = numbers.try_emplace({entry.kind, entry.severity, lines_of(entry.site), lines_of(entry.other)}, findings.size());
+    if (is_new) {
       findings.push_back(*found);
     } else {
-      same->count += found->count;
+      findings[number->second].count += found->count;
     }
   }
   std::stable_sort(findings.begin(), findings.end(), [](const auto& a, const auto& b) { return a.severity < b.severity; });

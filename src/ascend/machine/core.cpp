@@ -30,8 +30,6 @@ std::string flag_arguments(Pipe from, Pipe to, int id) {
   return text("(PIPE_", name_of(from), ", PIPE_", name_of(to), ", EVENT_ID", id, ')');
 }
 
-const View& accumulator_of(const Step& step) { return step.kind == Step::Kind::multiply ? step.to : step.from[0]; }
-
 }  // namespace
 
 thread_local Core* Core::running_ = nullptr;
@@ -113,7 +111,7 @@ const Frame* Core::frame_calling(std::uintptr_t return_address) const {
 void Core::issue(Pipe pipe, Command command, SiteId site) {
   PipeState& state = pipes_[number_of(pipe)];
   const Clock& known = pipes_[number_of(Pipe::s)].clock;
-  if (state.queue.empty() && is_ready(pipe, command)) {
+  if (state.queue.empty() && is_ready(command)) {
     state.clock.join(known);
     execute(pipe, command, site);
     if (queued_now_ > 0) work_off_queues();
@@ -130,7 +128,7 @@ bool Core::work_off_queues() {
     before = queued_now_;
     for (int number = 0; number < kPipes; ++number) {
       PipeState& state = pipes_[number];
-      for (; !state.queue.empty() && is_ready(Pipe(number), state.queue.front().command); --queued_now_) {
+      for (; !state.queue.empty() && is_ready(state.queue.front().command); --queued_now_) {
         const Issued& next = state.queue.front();
         state.clock.join(next.clock);
         execute(Pipe(number), next.command, next.site);
@@ -141,20 +139,10 @@ bool Core::work_off_queues() {
   return queued_now_ < at_first;
 }
 
-Core::UnitFlags Core::units_of(const View& accumulator) {
-  UnitFlags units;
-  for_each_run(accumulator, [&](Range run) {
-    const Index end = std::min(run.end, kLargestBuffer);
-    for (Index unit = std::max<Index>(run.begin, 0) / kKiB; unit * kKiB < end; ++unit) units.set(unit);
-  });
-  return units;
-}
-
-bool Core::is_ready(Pipe pipe, const Command& command) const {
+bool Core::is_ready(const Command& command) const {
   if (const auto* wait = std::get_if<Wait>(&command)) return !wait->counter->tokens.is_empty();
   const auto* work = std::get_if<Work>(&command);
-  if (work == nullptr || work->step.phase == Phase::none) return true;
-  return (units_of(accumulator_of(work->step)) & (pipe == Pipe::m ? full_units_ : ~full_units_)).none();
+  return work == nullptr || work->step.phase == Phase::none || unit_flags_.let_pass(work->step);
 }
 
 Moment Core::next_moment(Pipe pipe, bool is_scalar_read) {
@@ -174,6 +162,17 @@ Trace::EventId Core::note_event(Pipe pipe, SiteId site) {
   return machine_.trace->add(id_.block, lane_of(id_.seat, pipe), ++pipes_[number_of(pipe)].clock.depth, site);
 }
 
+void Core::perform(Pipe pipe, const Work& work, SiteId site) {
+  Clock& clock = pipes_[number_of(pipe)].clock;
+  if (work.step.phase != Phase::none) unit_flags_.inform(clock, work.step);
+  if (work.is_first) note_event(pipe, site);
+  const Moment now = next_moment(pipe);
+  Accessor(machine_, buffers_, now, clock, site).perform(work.step);
+  if (work.has_inner_barrier) clock.own[now.lane] = now.step - 1;
+  // A product has ended when its result can leave. A store has only read L0C by then, and may still be writing.
+  if (work.step.phase == Phase::final) unit_flags_.hand_over(work.step, pipe == Pipe::m ? ended_work(pipe) : clock);
+}
+
 void Core::execute(Pipe pipe, const Command& command, SiteId site) {
   Clock& clock = pipes_[number_of(pipe)].clock;
   const auto token = [&] {
@@ -181,13 +180,7 @@ void Core::execute(Pipe pipe, const Command& command, SiteId site) {
     return Token{ended_work(pipe), site, event};
   };
   std::visit(Overloaded{
-                 [&](const Work& work) {
-                   if (work.is_first) note_event(pipe, site);
-                   const Moment now = next_moment(pipe);
-                   Accessor(machine_, buffers_, now, clock, site).perform(work.step);
-                   if (work.has_inner_barrier) clock.own[now.lane] = now.step - 1;
-                   if (work.step.phase == Phase::final) full_units_ ^= units_of(accumulator_of(work.step));
-                 },
+                 [&](const Work& work) { perform(pipe, work, site); },
                  [&](Barrier) { clock = token().clock; },
                  [&](Raise raise) { raise.flag->give(token()); },
                  [&](Signal signal) { machine_.signals.send(id_, signal.route, signal.id, token()); },

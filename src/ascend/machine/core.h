@@ -4,12 +4,12 @@
 // waiting for a flag, and then it keeps them in a queue. So data is right whenever the kernel is, and the clocks judge
 // every other schedule that the chip might have taken.
 
-#include <bitset>
 #include <variant>
 
 #include "ascend/machine/buffers.h"
 #include "ascend/machine/fiber.h"
 #include "ascend/machine/machine.h"
+#include "ascend/machine/unit_flags.h"
 #include "core/function_ref.h"
 
 namespace tegula::ascend {
@@ -94,15 +94,12 @@ class Core {
     std::int64_t balance = 0;  // sets less waits, in the order of the program
     SiteId last_set = 0;
   };
-  // The unit flag of each KiB of L0C, which says that a product is ready to leave.
-  using UnitFlags = std::bitset<kLargestBuffer / kKiB>;
-
-  static UnitFlags units_of(const View& accumulator);
 
   void run(FunctionRef<void()> program);
   void wait_until(FunctionRef<bool()> condition);
   bool work_off_queues();
-  bool is_ready(Pipe pipe, const Command& command) const;
+  bool is_ready(const Command& command) const;
+  void perform(Pipe pipe, const Work& work, SiteId site);
   void execute(Pipe pipe, const Command& command, SiteId site);
   Moment next_moment(Pipe pipe, bool is_scalar_read = false);
   Clock ended_work(Pipe pipe) const;
@@ -124,7 +121,7 @@ class Core {
   std::uint64_t queued_ever_ = 0;
   Index queued_now_ = 0;
   std::map<std::tuple<Pipe, Pipe, int>, Flag> flags_;
-  UnitFlags full_units_;
+  UnitFlags unit_flags_;
 };
 
 }  // namespace tegula::ascend

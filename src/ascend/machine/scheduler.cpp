@@ -30,8 +30,7 @@ class Scheduler {
   Scheduler(Machine& machine, const Programs& programs) : machine_(machine), programs_(programs) {}
 
   // A round starts at most one block, so blocks that never wait share one set of warm buffers.
-  void run(double timeout) {
-    const auto start = std::chrono::steady_clock::now();
+  void run(std::chrono::steady_clock::time_point start, double timeout) {
     for (Index started = 0; !machine_.is_stopped && (started < machine_.blocks || !blocks_.empty());) {
       bool has_moved = started < machine_.blocks && std::ssize(blocks_) < machine_.blocks_at_once();
       if (has_moved) blocks_.emplace_back(machine_, programs_, started++);
@@ -95,9 +94,10 @@ void run_blocks(Machine& machine, const Programs& programs, double timeout, bool
     timeout = HUGE_VAL;
     machine.findings.on_first_error = [&](const Finding& finding) { scheduler.stop_debugger(finding); };
   }
-  const FaultGuard guard;
+  const auto start = std::chrono::steady_clock::now();
+  const FaultGuard guard(programs.code, timeout);
   try {
-    scheduler.run(timeout);
+    scheduler.run(start, timeout);
   } catch (const std::bad_alloc&) {
     machine.findings.on_first_error = nullptr;
     machine.fail(Kind::trap, 0, "The simulator has run out of memory or of addresses.");

@@ -7,6 +7,7 @@ namespace tegula::ascend {
 
 struct Programs {
   FunctionRef<void()> cube, vector;
+  Range code;  // the segment that holds the kernel
 };
 
 // Runs every block, unless a finding stops the launch. With `debugs`, an attached debugger stops at the first error.

@@ -15,9 +15,9 @@ AICORE void normalise(Rows& tile, Mistake mistake) {
   Column summary(tile.GetValidRow());
   TASSIGN(scratch, 3 * kTileBytes);
   TASSIGN(summary, 4 * kTileBytes);
-  TROWMAX(summary, tile, scratch);  // finds uses_before_load, blames never_loads
+  TROWMAX(summary, tile, scratch);  // finds uses_before_load
   vector_barrier();
-  TROWEXPANDSUB(tile, tile, summary);  // blames no_barrier
+  TROWEXPANDSUB(tile, tile, summary);  // blames no_barrier never_loads
   if (mistake != Mistake::no_barrier) vector_barrier();
   TEXP(tile, tile);  // finds no_barrier
   vector_barrier();
