@@ -13,10 +13,11 @@ SIMDE ?= $(if $(shell grep -ws avx512_bf16 /proc/cpuinfo || ! grep -ws avx2 /pro
 BIN := .venv/bin
 BUILD := build/$(shell tr A-Z a-z <<<'$(SOC)')
 PIP := $(BIN)/python -m pip --disable-pip-version-check
-CXX_FILES = $(shell find src ops tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
+CXX_FILES = $(shell find src ops tests -name '*.cpp' -o -name '*.h' -o -name '*.hpp' -o -name '*.cu' -o -name '*.cuh')
+ASCEND_FILES = $(filter tests/ascend/%.cpp,$(CXX_FILES))
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: help demo bench install emulator test test-all test-cuda lint lint-python lint-cpp lint-cuda clean
+.PHONY: help demo bench install emulator test test-all test-cuda lint lint-python lint-cpp lint-ascend lint-cuda clean
 .NOTPARALLEL:
 
 help: ## List the goals
@@ -45,7 +46,7 @@ test-cuda: .venv/test.group emulator ## Build for cuda, install that in .venv, a
 	$(MAKE) install SOC=cuda
 	$(BIN)/pytest tests/test_libraries.py tests/cuda -k 'not emulated' $(ARGS)
 
-lint: lint-python lint-cpp $(if $(NVCC),lint-cuda) ## Check format, types and likely bugs
+lint: lint-python lint-cpp lint-ascend $(if $(NVCC),lint-cuda) ## Check format, types and likely bugs
 
 lint-python: .venv/lint.group
 	$(BIN)/ruff check
@@ -55,9 +56,20 @@ lint-python: .venv/lint.group
 # The last two lines check what only the emulated builds compile.
 lint-cpp: .venv/lint.group configure-lint configure-aarch64 configure-simde
 	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
-	@printf '%s\n' $(filter %.cpp %.cu,$(CXX_FILES)) | xargs -n 1 -P $(JOBS) $(BIN)/clang-tidy --quiet -p build/lint
+	@printf '%s\n' $(filter-out $(ASCEND_FILES),$(filter %.cpp %.cu,$(CXX_FILES))) | xargs -n 1 -P $(JOBS) $(BIN)/clang-tidy --quiet -p build/lint
 	$(BIN)/clang-tidy --quiet -p build/aarch64 tests/kernels/simd_functions.cpp src/core/executor.cpp src/core/isa.cpp
 	$(BIN)/clang-tidy --quiet -p build/simde tests/kernels/simd_functions.cpp
+
+# clang-tidy reads copies in which each launch is a plain call, for one core of each chip.
+lint-ascend: .venv/lint.group
+	@mkdir -p build/lint-ascend
+	@for file in $(ASCEND_FILES); do \
+	  copy=build/lint-ascend/$$(tr / - <<<$$file); \
+	  sed -zE 's/([A-Za-z_:]+(<[^<;]*>)?)(\s*)<<<([^;]*)>>>/((void)std::make_tuple(\4), 0),\3 \1/g' $$file >$$copy; \
+	  for core in '-D__DAV_VEC__ -D__CCE_AICORE__=220' '-D__DAV_CUBE__ -D__DAV_C310__ -D__CCE_AICORE__=310'; do \
+	    echo $$copy -- -std=c++17 $$core -I./$$(dirname $$file) -I./src/ascend/include -include tuple; \
+	  done; \
+	done | xargs -L 1 -P $(JOBS) $(BIN)/clang-tidy --quiet
 
 # clang-tidy reads the kernels as the emulator compiles them. This adds the two headers that the emulator replaces.
 lint-cuda: .venv/lint.group

@@ -26,7 +26,12 @@ foreach(target tegula_build_id tegula_build_check)
 endforeach()
 target_compile_definitions(tegula_build_id PRIVATE TEGULA_DEFINE_BUILD_SYMBOL)
 
-add_subdirectory(ascend)
+# Its tests are in Python. The cross build only shows that it compiles.
+if(TEGULA_TORCH OR CMAKE_CROSSCOMPILING)
+  add_subdirectory(ascend)
+else()
+  add_subdirectory(ascend EXCLUDE_FROM_ALL)
+endif()
 
 if(TEGULA_TORCH)
   add_subdirectory(torch)

@@ -17,7 +17,12 @@ from tegula import _native
 
 BUILD = _native.build_info()
 FOLDER = Path(str(importlib.resources.files("tegula") / "lib" / "build.json")).parent
-LIBRARIES = ["libtegula.so", "libtegula_torch.so", *(f"libtegula_{name}.so" for name in BUILD.libraries)]
+LIBRARIES = [
+    "libtegula.so",
+    "libtegula_torch.so",
+    "libtegula_ascend.so",
+    *(f"libtegula_{name}.so" for name in BUILD.libraries),
+]
 
 # In 64-bit code these first bytes mean nothing else. Only a segment or address-size prefix may come before them.
 WIDE_INSTRUCTION = re.compile(r"\s*[0-9a-f]+:\t(?:(?:2e|3e|26|36|64|65|67) )*(c4|c5|62) ")
@@ -93,6 +98,8 @@ def test_few_symbols_are_exported(library):
     assert [name for name in names if re.match(r"tegula::(baseline|avx\w+|neon|bridge)::", name)] == []
     if library == "libtegula.so":
         assert 0 < len(names) <= 80
+    elif library == "libtegula_ascend.so":
+        assert [name for name in names if "(" in name and not name.startswith("tegula::ascend::")] == []
     else:
         # The entry points of kernel.h are data, so no function is left.
         assert [name for name in names if "(" in name] == []

@@ -32,7 +32,10 @@ constexpr Index kDeepestStack = Index{1} << 20;
   std::byte* used = pointer_to(addresses.begin);
   if (is_in_ub || home == used) return;
   // The pointer did not come as an argument, and so leads to where its tensor was before it moved.
-  if (writes) refuse("The simulator cannot follow plain accesses to one tensor both through an argument and through a stored pointer.");
+  if (writes)
+    refuse(
+        "The simulator cannot follow plain accesses to one tensor both through an argument and through a stored "
+        "pointer.");
   if (std::memcmp(used, home, addresses.size()) != 0) std::memcpy(used, home, addresses.size());
 }
 
@@ -61,10 +64,10 @@ TEGULA_HOOK(void, sanitizer_cov_trace_pc)() {
   core->leave();
 }
 
-#define TEGULA_ACCESS_HOOKS(bytes)                                                                  \
-  TEGULA_HOOK(void, tsan_read##bytes)(void* place) { check(place, bytes, false); }                  \
-  TEGULA_HOOK(void, tsan_write##bytes)(void* place) { check(place, bytes, true); }                  \
-  TEGULA_HOOK(void, tsan_unaligned_read##bytes)(void* place) { check(place, bytes, false); }        \
+#define TEGULA_ACCESS_HOOKS(bytes)                                                           \
+  TEGULA_HOOK(void, tsan_read##bytes)(void* place) { check(place, bytes, false); }           \
+  TEGULA_HOOK(void, tsan_write##bytes)(void* place) { check(place, bytes, true); }           \
+  TEGULA_HOOK(void, tsan_unaligned_read##bytes)(void* place) { check(place, bytes, false); } \
   TEGULA_HOOK(void, tsan_unaligned_write##bytes)(void* place) { check(place, bytes, true); }
 
 TEGULA_ACCESS_HOOKS(1)
@@ -100,26 +103,28 @@ TEGULA_FILL_HOOK(tsan_memset)
 // Launchers use atomics, through the standard library. The instrumentation replaces them, so they have to be done here.
 // NOLINTBEGIN(bugprone-macro-parentheses): T is a type
 #define TEGULA_UPDATE_HOOK(bits, T, name, builtin)                                \
-  TEGULA_HOOK(T, tsan_atomic##bits##_##name)(T* place, T value, int /*order*/) { \
+  TEGULA_HOOK(T, tsan_atomic##bits##_##name)(T * place, T value, int /*order*/) { \
     return builtin(place, value, __ATOMIC_SEQ_CST);                               \
   }
-#define TEGULA_EXCHANGE_HOOK(bits, T, name)                                                              \
-  TEGULA_HOOK(int, tsan_atomic##bits##_compare_exchange_##name)(T* place, T* expected, T value, int, int) { \
-    return __atomic_compare_exchange_n(place, expected, value, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);  \
+#define TEGULA_EXCHANGE_HOOK(bits, T, name)                                                                   \
+  TEGULA_HOOK(int, tsan_atomic##bits##_compare_exchange_##name)(T * place, T * expected, T value, int, int) { \
+    return __atomic_compare_exchange_n(place, expected, value, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);    \
   }
-#define TEGULA_ATOMIC_HOOKS(bits, T)                                                                                  \
-  TEGULA_HOOK(T, tsan_atomic##bits##_load)(T* place, int) { return __atomic_load_n(place, __ATOMIC_SEQ_CST); }        \
-  TEGULA_HOOK(void, tsan_atomic##bits##_store)(T* place, T value, int) { __atomic_store_n(place, value, __ATOMIC_SEQ_CST); } \
-  TEGULA_HOOK(T, tsan_atomic##bits##_compare_exchange_val)(T* place, T expected, T value, int, int) {                 \
-    return __sync_val_compare_and_swap(place, expected, value);                                                       \
-  }                                                                                                                   \
-  TEGULA_EXCHANGE_HOOK(bits, T, strong)                                                                               \
-  TEGULA_EXCHANGE_HOOK(bits, T, weak)                                                                                 \
-  TEGULA_UPDATE_HOOK(bits, T, exchange, __atomic_exchange_n)                                                          \
-  TEGULA_UPDATE_HOOK(bits, T, fetch_add, __atomic_fetch_add)                                                          \
-  TEGULA_UPDATE_HOOK(bits, T, fetch_sub, __atomic_fetch_sub)                                                          \
-  TEGULA_UPDATE_HOOK(bits, T, fetch_and, __atomic_fetch_and)                                                          \
-  TEGULA_UPDATE_HOOK(bits, T, fetch_or, __atomic_fetch_or)                                                            \
+#define TEGULA_ATOMIC_HOOKS(bits, T)                                                                            \
+  TEGULA_HOOK(T, tsan_atomic##bits##_load)(T * place, int) { return __atomic_load_n(place, __ATOMIC_SEQ_CST); } \
+  TEGULA_HOOK(void, tsan_atomic##bits##_store)(T * place, T value, int) {                                       \
+    __atomic_store_n(place, value, __ATOMIC_SEQ_CST);                                                           \
+  }                                                                                                             \
+  TEGULA_HOOK(T, tsan_atomic##bits##_compare_exchange_val)(T * place, T expected, T value, int, int) {          \
+    return __sync_val_compare_and_swap(place, expected, value);                                                 \
+  }                                                                                                             \
+  TEGULA_EXCHANGE_HOOK(bits, T, strong)                                                                         \
+  TEGULA_EXCHANGE_HOOK(bits, T, weak)                                                                           \
+  TEGULA_UPDATE_HOOK(bits, T, exchange, __atomic_exchange_n)                                                    \
+  TEGULA_UPDATE_HOOK(bits, T, fetch_add, __atomic_fetch_add)                                                    \
+  TEGULA_UPDATE_HOOK(bits, T, fetch_sub, __atomic_fetch_sub)                                                    \
+  TEGULA_UPDATE_HOOK(bits, T, fetch_and, __atomic_fetch_and)                                                    \
+  TEGULA_UPDATE_HOOK(bits, T, fetch_or, __atomic_fetch_or)                                                      \
   TEGULA_UPDATE_HOOK(bits, T, fetch_xor, __atomic_fetch_xor)
 // NOLINTEND(bugprone-macro-parentheses)
 

@@ -67,20 +67,24 @@ class Arguments {
   std::vector<Index*> pointers_;
 };
 
-void run(Machine& machine, const LaunchRequest& request, const Arguments& arguments, const tegula_ascend_options& options) {
+void run(Machine& machine, const LaunchRequest& request, const Arguments& arguments,
+         const tegula_ascend_options& options) {
   if (request.blocks < 1 || request.blocks > kMostBlocks) {
     return machine.fail(Kind::trap, 0, text("A launch takes 1 to ", kMostBlocks, " blocks, not ", request.blocks, '.'));
   }
   const Entry cube = Entries::all().find(request, true);
   const Entry vector = Entries::all().find(request, false);
-  if ((cube == nullptr && request.kind != KernelKind::vector) || (vector == nullptr && request.kind != KernelKind::cube)) {
-    return machine.fail(Kind::trap, 0, text("The launch is not there, or not the same, when its file is compiled for the ",
-                                            cube == nullptr && request.kind != KernelKind::vector ? "cube" : "vector", " cores."));
+  if ((cube == nullptr && request.kind != KernelKind::vector) ||
+      (vector == nullptr && request.kind != KernelKind::cube)) {
+    return machine.fail(Kind::trap, 0,
+                        text("The launch is not there, or not the same, when its file is compiled for the ",
+                             cube == nullptr && request.kind != KernelKind::vector ? "cube" : "vector", " cores."));
   }
   const auto on_cube = [&] { arguments.pass_to(cube); };
   const auto on_vector = [&] { arguments.pass_to(vector); };
   const Region* code = machine.global.find(reinterpret_cast<Index>(cube != nullptr ? cube : vector)).region;
-  run_blocks(machine, {on_cube, on_vector, code != nullptr ? code->real : Range{}}, options.timeout, options.debug != 0);
+  run_blocks(machine, {on_cube, on_vector, code != nullptr ? code->real : Range{}}, options.timeout,
+             options.debug != 0);
 }
 
 }  // namespace

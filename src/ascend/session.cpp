@@ -23,11 +23,14 @@ void forget(std::vector<Buffer>& buffers, const void* memory) {
 }  // namespace
 
 Report::Report(const char* kernel, const Machine& machine)
-    : kernel_(kernel), trace_(machine.trace ? machine.trace->json(machine.sites) : ""), findings_(machine.findings.finish()) {
+    : kernel_(kernel),
+      trace_(machine.trace ? machine.trace->json(machine.sites) : ""),
+      findings_(machine.findings.finish()) {
   for (const Finding& finding : findings_) {
     const bool is_warning = finding.severity == Severity::warning;
-    findings_in_c_.push_back({name_of(finding.kind), finding.message.c_str(), finding.place.file.c_str(), finding.place.line,
-                              finding.other_place.file.c_str(), finding.other_place.line, is_warning, finding.count});
+    findings_in_c_.push_back({name_of(finding.kind), finding.message.c_str(), finding.place.file.c_str(),
+                              finding.place.line, finding.other_place.file.c_str(), finding.other_place.line,
+                              is_warning, finding.count});
     report_.error_count += !is_warning;
   }
   report_.kernel = kernel_.c_str();

@@ -31,7 +31,8 @@ WITHIN_A_CORE = {
     "a scalar read has ended when the program goes on": """
         TEXPANDS(a, 1); hand_over(PIPE_V, PIPE_S); TEXPANDS(a, a.GetValue(3));""",
     "neighbouring bytes do not race": "load(at<Vec<float, 1, 8>>(0), x); TEXPANDS((at<Vec<float, 1, 8>>(32)), 1);",
-    "interleaved rows do not race": "load(at<Vec<float, 4, 16, 4, 8>>(0), x); TEXPANDS((at<Vec<float, 4, 16, 4, 8>>(32)), 1);",
+    "interleaved rows do not race": """
+        load(at<Vec<float, 4, 16, 4, 8>>(0), x); TEXPANDS((at<Vec<float, 4, 16, 4, 8>>(32)), 1);""",
     "one shared byte races": """
         load(at<Vec<int8_t, 1, 64, 1, 33>>(0), x);
         TEXPANDS((at<Vec<float, 1, 8>>(32)), 1);  // race""",
@@ -72,7 +73,8 @@ WITHIN_A_CORE = {
 
 UNDEFINED_DATA = {
     "an unwritten tail may be computed on": """
-        load(at<Vec<float, 1, 64, 1, 50>>(0), x); drain(); TEXP(b, a); drain(); store(z, at<Vec<float, 1, 64, 1, 50>>(256));""",
+        load(at<Vec<float, 1, 64, 1, 50>>(0), x); drain(); TEXP(b, a); drain();
+        store(z, at<Vec<float, 1, 64, 1, 50>>(256));""",
     "but not stored": """
         load(at<Vec<float, 1, 64, 1, 50>>(0), x); drain(); TEXP(b, a); drain();
         store(z, at<Vec<float, 1, 64, 1, 51>>(256));  // uninitialized""",
@@ -156,8 +158,10 @@ FOUR_BLOCKS = {
 }
 
 PRODUCT = """
-    auto a = at<TileLeft<half, 64, 16>>(0); auto b = at<TileRight<half, 16, 64>>(0); auto c = at<TileAcc<float, 64, 64>>(0);
-    auto staged = at<Nz<half, 64, 64>>(0); TEXPANDS(staged, 1); drain(); TEXTRACT(a, staged); TEXTRACT(b, staged); drain();"""
+    auto a = at<TileLeft<half, 64, 16>>(0); auto b = at<TileRight<half, 16, 64>>(0);
+    auto c = at<TileAcc<float, 64, 64>>(0);
+    auto staged = at<Nz<half, 64, 64>>(0); TEXPANDS(staged, 1); drain(); TEXTRACT(a, staged);
+    TEXTRACT(b, staged); drain();"""
 
 CUBE_CORE = {
     "a store needs a flag after its product": """
@@ -198,7 +202,8 @@ ONE_GROUP = {
         if (!is_cube) { load(a, x); drain(); store(z, a); }  // race""",
     "mode 1 joins them": """
         if (is_cube) return;
-        load(a, x); drain(); store(z, a, 64 * own); signal_cores(PIPE_MTE3, 1, 5); wait_flag_dev(5); load(a, z, 64 * !own);""",
+        load(a, x); drain(); store(z, a, 64 * own); signal_cores(PIPE_MTE3, 1, 5); wait_flag_dev(5);
+        load(a, z, 64 * !own);""",
     "fifteen signals may wait": """
         for (int each = 0; each < 15; ++each) is_cube ? signal_cores(PIPE_FIX, 2, 1) : wait_flag_dev(1);""",
     "sixteen may not, however soon they are taken": """
@@ -223,7 +228,8 @@ GROUPS = [
 
 
 @pytest.mark.parametrize(
-    ("snippets", "blocks", "size", "name"), [pytest.param(*group, name, id=name) for group in GROUPS for name in group[0].bodies]
+    ("snippets", "blocks", "size", "name"),
+    [pytest.param(*group, name, id=name) for group in GROUPS for name in group[0].bodies],
 )
 def test_rule(snippets, blocks, size, name, folder):
     # Side by side in one allocation, with margins that must stay as they are.

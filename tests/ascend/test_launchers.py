@@ -154,7 +154,8 @@ def test_memory_does_not_grow_with_the_instructions(tmp_path):
     code = f"""if True:
         import re, torch
         from tegula import ascend
-        launch = ascend.load("long.cpp", kind="vector", include_dirs=[{str(KERNELS)!r}]).launch_kernel_{LONG.numbers["rounds"]}
+        library = ascend.load("long.cpp", kind="vector", include_dirs=[{str(KERNELS)!r}])
+        launch = library.launch_kernel_{LONG.numbers["rounds"]}
         for rounds in (1000.0, 50_000.0):
             launch(2, torch.zeros(256), torch.tensor([rounds]), torch.zeros(128))
             print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])"""

@@ -1,4 +1,4 @@
-"""Transfers, fractal layouts and the cube unit. Kernels alias their buffers, so each byte has to lie where a chip's does."""
+"""Transfers, fractal layouts and the cube unit. Kernels alias buffers, so each byte must lie as on a chip."""
 
 import pytest
 import torch
@@ -22,12 +22,14 @@ TRANSFERS = Snippets(
             load(part, x); drain(); TFILLPAD(whole, part); drain(); store(z, whole);""",
         "a view of a row": """
             auto all = at<Vec<float, 4, 64>>(1024); load(all, x); drain();
-            store(z, at<Row>((uint32_t)(uint64_t)all.data() + 512)); store(z, at<Row>((uint64_t)all.data() + 256), 64);""",
+            store(z, at<Row>((uint32_t)(uint64_t)all.data() + 512));
+            store(z, at<Row>((uint64_t)all.data() + 256), 64);""",
         "every other": """
             auto all = at<Vec<float, 2, 64>>(0); auto odd = at<Row>(512); load(all, x); drain();
             TGATHER<Row, decltype(all), MaskPattern::P1010>(odd, all); drain(); store(z, odd);""",
         "a transposition": """
-            auto from = at<Vec<float, 8, 16, 7, 11>>(0); auto to = at<Vec<float, 16, 8, 11, 7>>(512); load(from, x); drain();
+            auto from = at<Vec<float, 8, 16, 7, 11>>(0); auto to = at<Vec<float, 16, 8, 11, 7>>(512);
+            load(from, x); drain();
             TTRANS(to, from, at<Row>(1024)); drain(); store(z, to);""",
         "atomic sums": """
             auto row = at<Row>(0); load(row, x); drain(); auto to = dense<float>(row, z);
@@ -71,13 +73,16 @@ PRODUCTS = Snippets(
         "its own transpose": product(
             "half",
             "float",
-            "Zn<half, 64, 32> turned; TRESHAPE(turned, staged_a); TMOV(b, turned); drain(); TMATMUL(c, a, b); drain(); store(z, c);",
+            """Zn<half, 64, 32> turned; TRESHAPE(turned, staged_a); TMOV(b, turned); drain(); TMATMUL(c, a, b);
+            drain(); store(z, c);""",
         ),
         "a bias": product(
             "half",
             "float",
-            """auto staged = at<Tile<TileType::Mat, float, 1, 32>>(32768); auto bias = at<Tile<TileType::Bias, float, 1, 32>>(0);
-            load(staged, z); drain(); TMOV(bias, staged); drain(); TMATMUL_BIAS(c, a, b, bias); drain(); store(z, c);""",
+            """auto staged = at<Tile<TileType::Mat, float, 1, 32>>(32768);
+            auto bias = at<Tile<TileType::Bias, float, 1, 32>>(0);
+            load(staged, z); drain(); TMOV(bias, staged); drain(); TMATMUL_BIAS(c, a, b, bias); drain();
+            store(z, c);""",
         ),
         "back through L1": product(
             "half",
@@ -85,15 +90,19 @@ PRODUCTS = Snippets(
             """TMATMUL(c, a, b); drain(); auto back = at<Nz<half, 32, 32>>(0);
             TMOV<decltype(back), decltype(c), ReluPreMode::NormalRelu>(back, c); drain();
             auto left = at<TileLeft<half, 32, 32>>(0); auto right = at<TileRight<half, 32, 32>>(0);
-            TMOV(left, back); TEXTRACT(right, staged_b, 32, 0); drain(); TMATMUL(c, left, right); drain(); store(z, c);""",
+            TMOV(left, back); TEXTRACT(right, staged_b, 32, 0); drain(); TMATMUL(c, left, right); drain();
+            store(z, c);""",
         ),
         "second fractals": product(
             "half",
             "float",
             """auto one = at<TileAcc<float, 16, 16>>(0);
-            TMATMUL(one, (at<TileLeft<half, 16, 16>>(512)), (at<TileRight<half, 16, 16>>(512))); drain(); store(z, one);""",
+            TMATMUL(one, (at<TileLeft<half, 16, 16>>(512)), (at<TileRight<half, 16, 16>>(512))); drain();
+            store(z, one);""",
         ),
-        "second fractal of L0C": product("half", "float", "TMATMUL(c, a, b); drain(); store(z, at<TileAcc<float, 16, 16>>(1024));"),
+        "second fractal of L0C": product(
+            "half", "float", "TMATMUL(c, a, b); drain(); store(z, at<TileAcc<float, 16, 16>>(1024));"
+        ),
         "one row": product("half", "float", "TGEMV(c, a, b); drain(); store(z, at<TileAcc<float, 32, 32, 1, 32>>(0));"),
     },
 )
@@ -140,9 +149,11 @@ ACROSS = Snippets(
         "direct paths": """
             auto staged = at<Nz<half, 32, 32>>(0); auto half_of_c = at<Vec<float, 16, 32>>(0);
             #if defined(__DAV_C310_CUBE__)
-            auto a = at<TileLeft<half, 32, 32>>(0); auto b = at<TileRight<half, 32, 32>>(0); auto c = at<TileAcc<float, 32, 32>>(0);
+            auto a = at<TileLeft<half, 32, 32>>(0); auto b = at<TileRight<half, 32, 32>>(0);
+            auto c = at<TileAcc<float, 32, 32>>(0);
             wait_intra_block(PIPE_MTE1, 0); wait_intra_block(PIPE_MTE1, 16); TMOV(a, staged); TMOV(b, staged); drain();
-            TMATMUL(c, a, b); drain(); TMOV<decltype(half_of_c), decltype(c), AccToVecMode::DualModeSplitM>(half_of_c, c);
+            TMATMUL(c, a, b); drain();
+            TMOV<decltype(half_of_c), decltype(c), AccToVecMode::DualModeSplitM>(half_of_c, c);
             set_intra_block(PIPE_FIX, 1); set_intra_block(PIPE_FIX, 17);
             #elif defined(__DAV_C310_VEC__)
             auto rows = at<Vec<half, 16, 32>>(4096); load(rows, x, 512 * get_subblockid()); drain();
@@ -154,8 +165,10 @@ ACROSS = Snippets(
             Queue queue(y, 0, 0);
             for (int each = 0; each < 21; ++each) {
             #ifdef __DAV_CUBE__
-              auto staged = at<Nz<half, 32, 32>>(0); auto a = at<TileLeft<half, 32, 32>>(0); auto b = at<TileRight<half, 32, 32>>(0);
-              auto c = at<TileAcc<float, 32, 32>>(0); load(staged, x, 1024 * each); drain(); TMOV(a, staged); TMOV(b, staged);
+              auto staged = at<Nz<half, 32, 32>>(0); auto a = at<TileLeft<half, 32, 32>>(0);
+              auto b = at<TileRight<half, 32, 32>>(0);
+              auto c = at<TileAcc<float, 32, 32>>(0); load(staged, x, 1024 * each); drain(); TMOV(a, staged);
+              TMOV(b, staged);
               drain(); TMATMUL(c, a, b); drain(); TPUSH<Queue, decltype(c), kSplit>(queue, c); drain();
             #else
               Vec<float, 16, 32> rows; TPOP<Queue, decltype(rows), kSplit>(queue, rows); drain();
@@ -167,7 +180,8 @@ ACROSS = Snippets(
 
 
 @pytest.mark.parametrize(
-    ("name", "count", "soc"), [("direct paths", 1, "ascend950"), ("a queue", 21, "ascend950"), ("a queue", 21, "ascend910b")]
+    ("name", "count", "soc"),
+    [("direct paths", 1, "ascend950"), ("a queue", 21, "ascend950"), ("a queue", 21, "ascend910b")],
 )
 def test_paths_between_the_two_kinds_of_core(name, count, soc, folder):
     x, out = torch.randint(-3, 4, (count, 32, 32)).half(), torch.zeros(count, 32, 32)

@@ -62,7 +62,9 @@ def assert_right(case, sizes=(), **options):
 def marked_lines(name, word):
     """For each mistake, the line that carries its name after this word."""
     lines = enumerate((KERNELS / f"{name}.cpp").read_text().splitlines(), 1)
-    return {each: n for n, line in lines for names in re.findall(rf"//.*{word} ([\w ]+)", line) for each in names.split()}
+    return {
+        each: n for n, line in lines for names in re.findall(rf"//.*{word} ([\w ]+)", line) for each in names.split()
+    }
 
 
 def lines_of(finding):
@@ -89,7 +91,13 @@ def test_every_instruction_set_runs_it(case):
 
 @pytest.mark.parametrize(
     ("case", "sizes"),
-    [(softmax, (1, 1, 1)), (softmax, (200, 1700, 128)), (matmul, (1, 1, 1)), (matmul, (400, 321, 17)), (squares, (60, 130))],
+    [
+        (softmax, (1, 1, 1)),
+        (softmax, (200, 1700, 128)),
+        (matmul, (1, 1, 1)),
+        (matmul, (400, 321, 17)),
+        (squares, (60, 130)),
+    ],
 )
 @pytest.mark.parametrize("cores", [None, 1])
 def test_blocks_may_outnumber_the_cores(case, sizes, cores):
@@ -131,9 +139,9 @@ def test_a_race_names_both_accesses_the_bytes_and_the_flag():
         library("softmax").launch(*softmax(1, 1, 8)[0], MISTAKES.index("uses_before_load"))
     line, other_line = (marked_lines("softmax", word)["uses_before_load"] for word in ("finds", "blames"))
     assert str(caught.value).startswith(
-        f"{KERNELS / 'softmax.cpp'}:{line}: race: TROWMAX on V reads bytes 0 to 31 of UB, which TLOAD on MTE2 writes at "
-        f"softmax.cpp:{other_line}. set_flag(PIPE_MTE2, PIPE_V, id) after that and wait_flag(PIPE_MTE2, PIPE_V, id) "
-        "before this would order them. Called from softmax.cpp:"
+        f"{KERNELS / 'softmax.cpp'}:{line}: race: TROWMAX on V reads bytes 0 to 31 of UB, which TLOAD on MTE2 "
+        f"writes at softmax.cpp:{other_line}. set_flag(PIPE_MTE2, PIPE_V, id) after that and "
+        "wait_flag(PIPE_MTE2, PIPE_V, id) before this would order them. Called from softmax.cpp:"
     )
 
 

@@ -52,7 +52,9 @@ OF_ANY_TYPE = {
     "TCMPS(mask, b, 3, CmpMode::EQ); drain(); TSELS(out, mask, a, tmp, 3)": lambda a, b: a.where(b == 3, 3),
     **{f"T{name}(out, a, b)": function for name, function in ARITHMETIC.items()},
     **{f"T{name}S(out, b, 3)": lambda a, b, f=f: f(b, THREE) for name, f in ARITHMETIC.items()},
-    **{f"TROWEXPAND{name}(out, a, column)": lambda a, b, f=f: f(a, b[0, :ROWS, None]) for name, f in ARITHMETIC.items()},
+    **{
+        f"TROWEXPAND{name}(out, a, column)": lambda a, b, f=f: f(a, b[0, :ROWS, None]) for name, f in ARITHMETIC.items()
+    },
     **{f"TCOLEXPAND{name}(out, a, line)": lambda a, b, f=f: f(a, b[:1]) for name, f in ARITHMETIC.items()},
     **{f"TPART{name}(out, a, top)": by_parts(f) for name, f in ARITHMETIC.items() if name != "SUB"},
 }
@@ -99,7 +101,9 @@ OF_INTEGERS = {
     "TROWARGMIN(out, b, tmp)": lambda a, b: torch.cat([b.argmin(1, keepdim=True), a[:, 1:]], 1),
     "TCOLARGMAX(out, b, tmp)": lambda a, b: torch.cat([b.argmax(0, keepdim=True), a[1:]]),
     "TCOLARGMIN(out, b, tmp)": lambda a, b: torch.cat([b.argmin(0, keepdim=True), a[1:]]),
-    "TROWPROD(out, (at<Vec<T, 16, 48, 13, 5>>(4096)), tmp)": lambda a, b: torch.cat([b[:, :5].prod(1, True), a[:, 1:]], 1),
+    "TROWPROD(out, (at<Vec<T, 16, 48, 13, 5>>(4096)), tmp)": lambda a, b: torch.cat(
+        [b[:, :5].prod(1, True), a[:, 1:]], 1
+    ),
     "TCOLPROD(out, top)": lambda a, b: torch.cat([b[:5].prod(0, True), a[1:]]),
 }
 

@@ -128,7 +128,9 @@ class Unit:
         public = [name for name, kind in symbols if is_first and kind in "TDBR" and "6ascend5kUnit" not in name]
         # objcopy takes an empty list to mean all.
         (folder / f"{core}.public").write_text("\n".join([*public, "tegula_nothing\n"]), encoding="utf-8")
-        renamed = [f"--redefine-sym={name}={hook}" for name, kind in symbols if kind == "U" and (hook := _hook_for(name))]
+        renamed = [
+            f"--redefine-sym={name}={hook}" for name, kind in symbols if kind == "U" and (hook := _hook_for(name))
+        ]
         run("objcopy", f"--keep-global-symbols={core}.public", *renamed, f"{core}.o")
         return f"{core}.o"
 
@@ -149,8 +151,8 @@ class Unit:
             if not _is_intact(library):
                 parts = [self.build_object(Path(work), True), _native.installed_file("lib/libtegula_ascend.so")]
                 built = Path(work, "unit.so")
-                link = [*self._compiler.command, "-shared", "-Wl,-Bsymbolic,-z,defs", *parts, "-o", built]
-                run_tool(f"link {self.path}", *link)
+                link = [*self._compiler.command, "-shared", "-Wl,-Bsymbolic,-z,defs"]
+                run_tool(f"link {self.path}", *link, *parts, "-o", built)
                 built.write_bytes(_sealed(built.read_bytes()))
                 built.replace(library)
         return library

@@ -21,7 +21,9 @@ def _build(arguments: argparse.Namespace) -> None:
     if not is_by_name and len(arguments.kind) > 1:
         raise ValueError("KIND takes one kind, or KERNEL=KIND for each kernel")
     kinds = Kinds(dict(each.split("=", 1) for each in arguments.kind) if is_by_name else arguments.kind[0])
-    defines = {name: value if sign else None for name, sign, value in (each.partition("=") for each in arguments.define)}
+    defines = {
+        name: value if sign else None for name, sign, value in (each.partition("=") for each in arguments.define)
+    }
     compiler, chip = find_compiler([arguments.compiler]), Chip.named(arguments.soc)
     unit = Unit(arguments.source, compiler, chip, kinds, defines, arguments.include, arguments.debug)
     arguments.object.parent.mkdir(parents=True, exist_ok=True)

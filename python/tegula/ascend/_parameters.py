@@ -70,7 +70,9 @@ class Parameter:
         if self.code in _TYPES and not _can_point_to(_TYPES[self.code].dtype, value.dtype):
             raise TypeError(self._refusal(f"a tensor of {_TYPES[self.code].dtype}", value.dtype))
         if not value.is_cpu or value.layout != torch.strided or value.is_nested:
-            raise ValueError(self._refusal("a dense tensor on the CPU", f"one on {value.device} that is {value.layout}"))
+            raise ValueError(
+                self._refusal("a dense tensor on the CPU", f"one on {value.device} that is {value.layout}")
+            )
         if not value.is_contiguous():
             raise ValueError(self._refusal("contiguous", f"sizes {tuple(value.shape)} and strides {value.stride()}"))
         if value.is_conj() or value.is_neg():

@@ -18,7 +18,9 @@ inline constexpr int kLanesPerCore = kPipes + 1;
 constexpr int lane_of(int seat, Pipe pipe) { return seat * kLanesPerCore + number_of(pipe); }
 constexpr int scalar_read_lane(int seat) { return seat * kLanesPerCore + kScalarReads; }
 constexpr int seat_of_lane(int lane) { return lane / kLanesPerCore; }
-constexpr Pipe pipe_of_lane(int lane) { return lane % kLanesPerCore == kScalarReads ? Pipe::s : Pipe(lane % kLanesPerCore); }
+constexpr Pipe pipe_of_lane(int lane) {
+  return lane % kLanesPerCore == kScalarReads ? Pipe::s : Pipe(lane % kLanesPerCore);
+}
 
 // One step of one lane.
 struct Moment {

@@ -12,8 +12,8 @@ namespace {
 
 #ifdef __x86_64__
 
-// A trap in here would show the simulator's frames. So the call in the user's code becomes a trap and a jump back, for a
-// moment, and runs with its own frame pointer. That is all that a debugger needs of code built without optimisation.
+// A trap in here would show the simulator's frames. So the call in the user's code becomes a trap and a jump back, for
+// a moment, and runs with its own frame pointer. That is all that a debugger needs of code built without optimisation.
 bool trap_in_place(std::uintptr_t return_address, const Frame* frame) {
   constexpr std::array<std::uint8_t, 5> kTrapAndReturn = {0xcc, 0x41, 0xff, 0xe3, 0x90};  // int3; jmp *%r11; nop
   const std::uintptr_t call = return_address - kTrapAndReturn.size();

@@ -16,7 +16,8 @@ std::string short_form(const Place& place) {
 
 std::string callers_of(const std::vector<Place>& places) {
   std::string list;
-  for (std::size_t place = 1; place < places.size(); ++place) list += (place > 1 ? ", from " : "") + short_form(places[place]);
+  for (std::size_t place = 1; place < places.size(); ++place)
+    list += (place > 1 ? ", from " : "") + short_form(places[place]);
   return list;
 }
 
@@ -75,21 +76,24 @@ std::vector<Finding> Findings::finish() const {
   const auto lines_of = [&](SiteId site) {
     const std::vector<Place> places = sites_.places_of(site);
     const Place& caller = places[places.size() > 1 ? 1 : 0];
-    return places[0].line == 0 ? text(site) : text(places[0].file, ':', places[0].line, ':', caller.file, ':', caller.line);
+    return places[0].line == 0 ? text(site)
+                               : text(places[0].file, ':', places[0].line, ':', caller.file, ':', caller.line);
   };
   std::vector<Finding> findings;
   std::map<std::tuple<Kind, Severity, std::string, std::string>, std::size_t> numbers;
   for (const Entry& entry : entries_) {
     const auto found = resolve(entry);
     if (!found) continue;
-    const auto [number, is_new] = numbers.try_emplace({entry.kind, entry.severity, lines_of(entry.site), lines_of(entry.other)}, findings.size());
+    const auto [number, is_new] =
+        numbers.try_emplace({entry.kind, entry.severity, lines_of(entry.site), lines_of(entry.other)}, findings.size());
     if (is_new) {
       findings.push_back(*found);
     } else {
       findings[number->second].count += found->count;
     }
   }
-  std::stable_sort(findings.begin(), findings.end(), [](const auto& a, const auto& b) { return a.severity < b.severity; });
+  std::stable_sort(findings.begin(), findings.end(),
+                   [](const auto& a, const auto& b) { return a.severity < b.severity; });
   return findings;
 }
 

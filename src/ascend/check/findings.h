@@ -10,7 +10,17 @@
 
 namespace tegula::ascend {
 
-enum class Kind : std::uint8_t { race, deadlock, flag, overflow, alignment, uninitialized, out_of_bounds, trap, barrier };
+enum class Kind : std::uint8_t {
+  race,
+  deadlock,
+  flag,
+  overflow,
+  alignment,
+  uninitialized,
+  out_of_bounds,
+  trap,
+  barrier
+};
 // A fatal finding has stopped its launch, so nothing suppresses it.
 enum class Severity : std::uint8_t { fatal, error, warning };
 

@@ -50,7 +50,8 @@ Mark Marks::first_in(std::span<const Mark> marks) {
   // This loop becomes vector code, and the search would not.
   Mark common = kDefined;
   for (const Mark mark : marks) common &= mark;
-  return common == kDefined ? kDefined : *std::find_if(marks.begin(), marks.end(), [](Mark m) { return m != kDefined; });
+  return common == kDefined ? kDefined
+                            : *std::find_if(marks.begin(), marks.end(), [](Mark m) { return m != kDefined; });
 }
 
 Mark Marks::first_in(const View& marks) {
@@ -76,7 +77,8 @@ Mark Marks::combine(const Step& step, const Step& values, std::span<const Elemen
     case Step::Kind::reduce:
     case Step::Kind::search: return from[0].of_row(row);
     case Step::Kind::multiply:
-      return either(either(from[0].of_row(row), from[1].of_col(col)), from.size() > 2 ? from[2].at(row, col) : kDefined);
+      return either(either(from[0].of_row(row), from[1].of_col(col)),
+                    from.size() > 2 ? from[2].at(row, col) : kDefined);
     case Step::Kind::compare: {
       unsigned bits = 0;
       for (Index place = 8 * col; place < std::min(8 * col + 8, step.from[0].cols.size); ++place) {
@@ -95,7 +97,8 @@ Mark Marks::combine(const Step& step, const Step& values, std::span<const Elemen
       std::int64_t place = 0;
       std::memcpy(&place, values.from[1].at(row, col), size_of(step.from[1].type));
       place -= step.parameter;
-      return either(from[1].at(row, col), place >= 0 && place < step.from[0].cols.size ? from[0].at(0, place) : kDefined);
+      return either(from[1].at(row, col),
+                    place >= 0 && place < step.from[0].cols.size ? from[0].at(0, place) : kDefined);
     }
     default:
       for (const Elements& source : from) mark = either(mark, source.at(row, col));

@@ -17,8 +17,8 @@ inline constexpr Mark kNeverWritten = 0;
 inline constexpr Mark kDefined = 0xff;
 
 struct Origin {
-  SiteId site = 0;          // the instruction that read unwritten bytes, or that left scratch data
-  bool is_scratch = false;  // which of the two
+  SiteId site = 0;           // the instruction that read unwritten bytes, or that left scratch data
+  bool is_scratch = false;   // which of the two
   std::uint8_t bits = 0xff;  // those that are undefined, since a comparison's mask may have some of each
 
   bool operator==(const Origin&) const = default;

@@ -35,7 +35,8 @@ SiteId Sites::capture(const char* name, const Frame* frame, Range stack) {
 
 void Sites::locate(std::span<const SiteId> sites) const {
   std::vector<std::uintptr_t> addresses;
-  for (const SiteId site : sites) addresses.insert(addresses.end(), sites_[site].returns.begin(), sites_[site].returns.end());
+  for (const SiteId site : sites)
+    addresses.insert(addresses.end(), sites_[site].returns.begin(), sites_[site].returns.end());
   look_up_lines(addresses);
 }
 

@@ -21,7 +21,8 @@ std::string escaped(const std::string& raw) {
 // Perfetto keeps the number 0 for itself, and wants no two threads with one number.
 std::string track_of(std::uint32_t block, int lane) {
   const Index core = Index{block} * kSeats + seat_of_lane(lane) + 1;
-  return text(R"("pid":)", core * kLanesPerCore, R"(,"tid":)", core * kLanesPerCore + 1 + number_of(pipe_of_lane(lane)));
+  return text(R"("pid":)", core * kLanesPerCore, R"(,"tid":)",
+              core * kLanesPerCore + 1 + number_of(pipe_of_lane(lane)));
 }
 
 }  // namespace
@@ -56,7 +57,8 @@ std::string Trace::json(const Sites& sites) const {
   for (const Event& event : events_) add(R"("ph":"X","dur":1,)", where(event), ',', descriptions[event.site]);
   for (std::size_t number = 0; number < edges_.size(); ++number) {
     add(R"("ph":"s","cat":"flag","name":"flag","id":)", number + 1, ',', where(events_[edges_[number].first]));
-    add(R"("ph":"f","bp":"e","cat":"flag","name":"flag","id":)", number + 1, ',', where(events_[edges_[number].second]));
+    add(R"("ph":"f","bp":"e","cat":"flag","name":"flag","id":)", number + 1, ',',
+        where(events_[edges_[number].second]));
   }
   return R"({"otherData":{"times":"They give the order alone."},"traceEvents":[)" + json + "\n]}\n";
 }

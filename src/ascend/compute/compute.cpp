@@ -250,7 +250,8 @@ void multiply(Scratch& scratch, const Step& step) {
   for (Index row = 0; row < b.rows; ++row) std::fill(b[row] + b.cols, b[row] + b.stride, 0.0f);
   const bool adds = step.source_count == 3;
   const bool is_exact = !is_float(step.to.type);
-  const auto c = adds && !is_exact ? read<float>(scratch, step.from[2]) : Grid<float>::uninitialised(scratch, a.rows, b.cols);
+  const auto c =
+      adds && !is_exact ? read<float>(scratch, step.from[2]) : Grid<float>::uninitialised(scratch, a.rows, b.cols);
   if (!is_exact) {
     tile::mma(tile_of(c), a, tile_of(b), adds ? tile::Update::add : tile::Update::overwrite);
     return write(step.to, c);
@@ -291,7 +292,8 @@ void compute(const Step& step) {
     case Step::Kind::gather: return gather(scratch, step);
     case Step::Kind::count: return with_wide_type(type, [&]<class T>(T) { count<T>(scratch, step); });
     case Step::Kind::triangle:
-      return generate(scratch, step.to, [&](Index row, Index col) { return holds(step.op, col - row, step.parameter); });
+      return generate(scratch, step.to,
+                      [&](Index row, Index col) { return holds(step.op, col - row, step.parameter); });
     case Step::Kind::multiply: return multiply(scratch, step);
     case Step::Kind::clobber:
       return for_each_run(step.to, [](Range run) { std::memset(pointer_to(run.begin), 0xff, run.size()); });

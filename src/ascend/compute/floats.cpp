@@ -97,7 +97,8 @@ void reduce_rows(const ascend::Grid<float>& to, FloatRows from, Index cols, floa
     const std::byte* line = from.data + row * from.stride;
     F32 total = simd::broadcast(identity);
     Index col = 0;
-    for (; col + kLanes <= cols; col += kLanes) total = apply<Operation>(total, simd::load(line + col * kFloatBytes), F32{});
+    for (; col + kLanes <= cols; col += kLanes)
+      total = apply<Operation>(total, simd::load(line + col * kFloatBytes), F32{});
     const F32 last = apply<Operation>(total, simd::load_first(line + col * kFloatBytes, cols - col), F32{});
     total = simd::lane_numbers() < static_cast<float>(cols - col) ? last : total;
     // Neighbours in pairs, until one lane holds them all.

@@ -85,7 +85,8 @@ void for_each_run(View view, Visit visit) {
     if (axis->block == 0 && axis->stride == 0) axis->size = 1;
     if (axis->block != 0 && axis->block_stride == 0) axis->size = std::min(axis->size, axis->block);
   }
-  if (const Range all = view.bounds(); is_on_chip(view.space) && all.size() == view.rows.size * view.cols.size * bytes) {
+  if (const Range all = view.bounds();
+      is_on_chip(view.space) && all.size() == view.rows.size * view.cols.size * bytes) {
     return visit(all);
   }
   if (view.rows.stride == bytes && (view.cols.stride != bytes || view.cols.size == 1)) view = view.transposed();

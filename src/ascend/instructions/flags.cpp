@@ -64,7 +64,8 @@ void wait_for_cores(const char* name, Pipe pipe, std::int64_t id) {
 
 void signal_partner(const char* name, Pipe pipe, std::int64_t id) {
   Instruction call(name, pipe);
-  if (is_partner_flag(call, pipe, id)) call.core().issue(pipe, Signal{Route::partner, static_cast<int>(id)}, call.site());
+  if (is_partner_flag(call, pipe, id))
+    call.core().issue(pipe, Signal{Route::partner, static_cast<int>(id)}, call.site());
 }
 
 void wait_for_partner(const char* name, Pipe pipe, std::int64_t id) {

@@ -13,21 +13,25 @@ constexpr Index kFractalBytes = 512;
 
 Core& running_core(const char* name, const Frame* frame) {
   if (Core::running() == nullptr) {
-    stop_program(Kind::trap, frame, text(name, " runs outside a launch. Start a kernel with <<<blocks, nullptr, stream>>>."));
+    stop_program(Kind::trap, frame,
+                 text(name, " runs outside a launch. Start a kernel with <<<blocks, nullptr, stream>>>."));
   }
   return *Core::running();
 }
 
 }  // namespace
 
-std::uint64_t tile_pointer_base() { return running_core("A tile's code", TEGULA_THIS_FRAME).buffers().start_of(Space::ub); }
+std::uint64_t tile_pointer_base() {
+  return running_core("A tile's code", TEGULA_THIS_FRAME).buffers().start_of(Space::ub);
+}
 
 Instruction::Instruction(const char* name, Pipe pipe, const Frame* frame)
     : name_(name), pipe_(pipe), core_(running_core(name, frame)), site_(core_.enter(name, frame)) {}
 
 bool Instruction::can_use(Pipe pipe) {
   if (has_pipe(core_.id().seat, pipe)) return true;
-  error(Kind::flag, "uses PIPE_", name_of(pipe), ", which a ", core_.id().seat == kCubeSeat ? "cube" : "vector", " core lacks");
+  error(Kind::flag, "uses PIPE_", name_of(pipe), ", which a ", core_.id().seat == kCubeSeat ? "cube" : "vector",
+        " core lacks");
   return false;
 }
 
@@ -43,14 +47,14 @@ View Instruction::view(const TileOperand& given) {
   const bool is_in_l0 = tile.space == Space::l0a || tile.space == Space::l0b || tile.space == Space::l0c;
   const Index unit = tile.address % kBlockBytes == 0 && is_in_l0 ? kFractalBytes : kBlockBytes;
   if (tile.address % unit != 0) {
-    report(Kind::alignment, unit == kBlockBytes ? Severity::error : Severity::warning, "uses a tile at byte ", tile.address,
-           " of ", name_of(tile.space), ", which is no multiple of ", unit);
+    report(Kind::alignment, unit == kBlockBytes ? Severity::error : Severity::warning, "uses a tile at byte ",
+           tile.address, " of ", name_of(tile.space), ", which is no multiple of ", unit);
   }
   tile.valid_rows = std::clamp<Index>(given.valid_rows, 0, tile.rows);
   tile.valid_cols = std::clamp<Index>(given.valid_cols, 0, tile.cols);
   if (tile.valid_rows != given.valid_rows || tile.valid_cols != given.valid_cols) {
-    error(Kind::overflow, "uses a tile of ", tile.rows, " x ", tile.cols, " whose valid region is ", given.valid_rows, " x ",
-          given.valid_cols);
+    error(Kind::overflow, "uses a tile of ", tile.rows, " x ", tile.cols, " whose valid region is ", given.valid_rows,
+          " x ", given.valid_cols);
   }
   return view_of(tile, core_.machine().chip);
 }
@@ -66,7 +70,9 @@ View Instruction::flat(const TileOperand& tile) {
 
 void Instruction::run(const Step& step, bool has_inner_barrier) {
   const auto sources = step.sources();
-  if (!can_use(pipe_) || step.to.is_empty() || std::any_of(sources.begin(), sources.end(), std::mem_fn(&View::is_empty))) return;
+  if (!can_use(pipe_) || step.to.is_empty() ||
+      std::any_of(sources.begin(), sources.end(), std::mem_fn(&View::is_empty)))
+    return;
   const bool is_first = !std::exchange(has_run_, true);
   core_.machine().instructions[number_of(pipe_)] += is_first;
   core_.issue(pipe_, Work{step, is_first, has_inner_barrier}, site_);

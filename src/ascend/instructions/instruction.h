@@ -23,7 +23,9 @@ class Instruction {
   // The tile's valid region.
   View view(const TileOperand& tile);
   // The same place and layout, with the sizes of another view.
-  View view(const TileOperand& tile, const View& shape) { return view(tile).window(0, 0, shape.rows.size, shape.cols.size); }
+  View view(const TileOperand& tile, const View& shape) {
+    return view(tile).window(0, 0, shape.rows.size, shape.cols.size);
+  }
   View view(const Operand& operand, const View& shape);
   // All of a tile as one row, in the order in which it lies.
   View flat(const TileOperand& tile);

@@ -37,8 +37,8 @@ View part_of(Instruction& call, Tile tile, Index row, Index col, const View& sha
   const Index rows = std::min(shape.rows.size, tile.rows - row);
   const Index cols = std::min(shape.cols.size, tile.cols - col);
   if (rows != shape.rows.size || cols != shape.cols.size) {
-    call.error(Kind::overflow, "takes ", shape.rows.size, " x ", shape.cols.size, " elements at (", row, ", ", col, ") of a tile of ",
-               tile.rows, " x ", tile.cols);
+    call.error(Kind::overflow, "takes ", shape.rows.size, " x ", shape.cols.size, " elements at (", row, ", ", col,
+               ") of a tile of ", tile.rows, " x ", tile.cols);
   }
   return all.window(row, col, rows, cols);
 }
@@ -73,9 +73,12 @@ void extract(Tile to, Tile from, const MoveOptions& options) {
   Instruction call("TEXTRACT", pipe_between(to, from));
   const View destination = call.view(to);
   const View source = part_of(call, from, options.from_row, options.from_col, undivided(destination, options));
-  const auto splits_fractal = [](const Axis& axis, Index start) { return start % (axis.block != 0 ? axis.block : kFractalRows) != 0; };
+  const auto splits_fractal = [](const Axis& axis, Index start) {
+    return start % (axis.block != 0 ? axis.block : kFractalRows) != 0;
+  };
   const bool is_boxed = from.format != Format::nd && from.format != Format::dn;
-  if (from.space == Space::l1 && is_boxed && (splits_fractal(source.rows, options.from_row) || splits_fractal(source.cols, options.from_col))) {
+  if (from.space == Space::l1 && is_boxed &&
+      (splits_fractal(source.rows, options.from_row) || splits_fractal(source.cols, options.from_col))) {
     call.error(Kind::alignment, "starts at (", options.from_row, ", ", options.from_col, "), within a fractal");
   }
   copy(call, destination, source, options);
@@ -99,8 +102,9 @@ void fill_padding(const char* name, Tile to, Tile from) {
   const Index cols = std::min<Index>(source.cols.size, to.cols);
   const View all = call.view(to);
   source.type = to.type;
-  const bool is_in_place = to.address == from.address && to.format == from.format && all.rows.stride == source.rows.stride &&
-                           all.cols.stride == source.cols.stride && all.cols.block_stride == source.cols.block_stride;
+  const bool is_in_place = to.address == from.address && to.format == from.format &&
+                           all.rows.stride == source.rows.stride && all.cols.stride == source.cols.stride &&
+                           all.cols.block_stride == source.cols.block_stride;
   if (!is_in_place) call.run(Step::copy(all.window(0, 0, rows, cols), source.window(0, 0, rows, cols)));
   const Pad pad = to.pad == Pad::none ? Pad::zero : to.pad;
   call.run(padding_step(all.window(0, cols, rows, to.cols - cols), pad), to.space == Space::ub);
@@ -116,7 +120,8 @@ void fill(Tile to, const void* scalar) {
 void read_element(Tile tile, std::int64_t index, void* value) {
   Instruction call("GetValue", Pipe::s);
   std::memset(value, 0, size_of(tile.type));
-  if (const std::byte* element = reach_element(call, tile, index, false)) std::memcpy(value, element, size_of(tile.type));
+  if (const std::byte* element = reach_element(call, tile, index, false))
+    std::memcpy(value, element, size_of(tile.type));
 }
 
 void write_element(Tile tile, std::int64_t index, const void* value) {

@@ -9,7 +9,9 @@ namespace tegula::ascend {
 constexpr std::uint64_t extreme_of(Type type, bool is_greatest) {
   const std::uint64_t sign = std::uint64_t{1} << (8 * size_of(type) - 1);
   if (is_float(type)) {
-    const std::uint64_t infinity = type == Type::f32 ? 0x7f800000 : type == Type::f16 ? half::kInfinity : bfloat16_t::kInfinity;
+    const std::uint64_t infinity = type == Type::f32   ? 0x7f800000
+                                   : type == Type::f16 ? half::kInfinity
+                                                       : bfloat16_t::kInfinity;
     return is_greatest ? infinity : infinity | sign;
   }
   if (is_signed_integer(type)) return is_greatest ? sign - 1 : sign;

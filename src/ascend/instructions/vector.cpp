@@ -6,10 +6,13 @@ namespace tegula::ascend::instruction {
 namespace {
 
 constexpr Index kRepeatBytes = 256;
-constexpr TileOperand kLibraryScratch = {Space::ub, Type::u8, Format::nd, Pad::none, 0, 1, 8 * kKiB, 1, 8 * kKiB, 184 * kKiB};
+constexpr TileOperand kLibraryScratch = {Space::ub, Type::u8, Format::nd, Pad::none, 0,
+                                         1,         8 * kKiB, 1,          8 * kKiB,  184 * kKiB};
 
 Index row_bytes(const View& view) { return view.cols.size * size_of(view.type); }
-bool has_shape_of(Tile tile, const View& view) { return tile.valid_rows == view.rows.size && tile.valid_cols == view.cols.size; }
+bool has_shape_of(Tile tile, const View& view) {
+  return tile.valid_rows == view.rows.size && tile.valid_cols == view.cols.size;
+}
 
 // Repeats the first column, or the first row.
 View spread(View view, Each each) {
@@ -21,7 +24,8 @@ View spread(View view, Each each) {
 // A bit for each element of `shape`.
 View mask_for(Instruction& call, Tile mask, const View& shape) {
   const View view = call.view(mask);
-  return {mask.space, Type::u8, -1, view.address, {shape.rows.size, view.rows.stride}, {ceil_div(shape.cols.size, 8), 1}};
+  return {
+      mask.space, Type::u8, -1, view.address, {shape.rows.size, view.rows.stride}, {ceil_div(shape.cols.size, 8), 1}};
 }
 
 void hand_over(Instruction& call, Pipe from, Pipe to) {
@@ -35,7 +39,8 @@ void map(const char* name, Op op, Tile to, Operand a, Operand b, Operand c, Opti
   Instruction call(name, Pipe::v);
   Step step(Step::Kind::map, op, call.view(to), {});
   for (const Operand& operand : {a, b, c}) {
-    if (operand.tile != nullptr || operand.scalar != nullptr) step.from[step.source_count++] = call.view(operand, step.to);
+    if (operand.tile != nullptr || operand.scalar != nullptr)
+      step.from[step.source_count++] = call.view(operand, step.to);
   }
   call.run(step, scratch != nullptr);
   call.clobber(scratch, op == Op::rsqrt ? kBlockBytes : row_bytes(step.to), step.to);
@@ -52,7 +57,10 @@ void map_partly(const char* name, Op op, Tile to, Tile a, Tile b) {
   const bool overlaps = !first.is_empty() && !second.is_empty();
   const Index rows = overlaps ? std::min(first.rows.size, second.rows.size) : 0;
   const Index cols = overlaps ? std::min(first.cols.size, second.cols.size) : 0;
-  call.run({Step::Kind::map, op, result.window(0, 0, rows, cols), {first.window(0, 0, rows, cols), second.window(0, 0, rows, cols)}});
+  call.run({Step::Kind::map,
+            op,
+            result.window(0, 0, rows, cols),
+            {first.window(0, 0, rows, cols), second.window(0, 0, rows, cols)}});
   for (const View& only : {first, second}) {
     const auto copy = [&](auto... window) { call.run(Step::copy(result.window(window...), only.window(window...))); };
     copy(0, cols, rows, only.cols.size - cols);
@@ -116,11 +124,16 @@ void compare(const char* name, Op op, Tile mask, Tile a, Operand b, bool takes_f
 void select(const char* name, Tile to, Tile mask, Tile a, Operand b, Tile scratch) {
   Instruction call(name, Pipe::v);
   const View result = call.view(to);
-  call.run({Step::Kind::select, Op::copy, result, {call.view(a, result), call.view(b, result), mask_for(call, mask, result)}}, true);
+  call.run({Step::Kind::select,
+            Op::copy,
+            result,
+            {call.view(a, result), call.view(b, result), mask_for(call, mask, result)}},
+           true);
   call.clobber(&scratch, sizeof(std::uint32_t), result);
 }
 
-void reduce(const char* name, Op op, Each each, OptionalTile values, OptionalTile places, Tile from, OptionalTile scratch) {
+void reduce(const char* name, Op op, Each each, OptionalTile values, OptionalTile places, Tile from,
+            OptionalTile scratch) {
   Instruction call(name, Pipe::v);
   const auto by_rows = [&](Tile tile) { return each == Each::row ? call.view(tile) : call.view(tile).transposed(); };
   const View source = by_rows(from);
@@ -157,7 +170,8 @@ void gather_every(Tile to, Tile from, int first, int period) {
   View source = all.window(0, first, all.rows.size, ceil_div(all.cols.size - first, period));
   source.cols.stride *= period;
   source.type = to.type;
-  call.run(Step::copy(View::dense(to.space, to.type, call.view(to).address, source.rows.size, source.cols.size), source));
+  call.run(
+      Step::copy(View::dense(to.space, to.type, call.view(to).address, source.rows.size, source.cols.size), source));
 }
 
 void count_from(Tile to, const void* start, bool descends, OptionalTile scratch) {

@@ -27,7 +27,8 @@ Step window_of(Step step, Index row, Index col, Index height, Index width) {
 
 // The cube unit may start the next product before so small a one has landed.
 bool is_small_product(const Step& step) {
-  return step.kind == Step::Kind::multiply && step.to.rows.size / kFractalRows * (step.to.cols.size / kFractalRows) < 10;
+  return step.kind == Step::Kind::multiply &&
+         step.to.rows.size / kFractalRows * (step.to.cols.size / kFractalRows) < 10;
 }
 
 }  // namespace
@@ -52,8 +53,10 @@ void Accessor::report_outside(const View& view, const Target& target, bool write
   const Kind kind = is_on_chip(view.space) ? Kind::overflow : Kind::out_of_bounds;
   machine_.findings.add(kind, severity, access_.site, 0, [&] {
     const std::string start = text(name(), writes ? " writes " : " reads ");
-    if (is_on_chip(view.space) && target.buffers == nullptr) return text(start, target.name, ", which it cannot reach from here.");
-    if (target.name.empty()) return text(start, "address 0x", std::hex, view.address, ", which is in none of the launch's tensors.");
+    if (is_on_chip(view.space) && target.buffers == nullptr)
+      return text(start, target.name, ", which it cannot reach from here.");
+    if (target.name.empty())
+      return text(start, "address 0x", std::hex, view.address, ", which is in none of the launch's tensors.");
     return text(start, describe_bytes(shifted(view.bounds(), -target.limits.begin), target.name), ", which has ",
                 target.limits.size(), '.');
   });
@@ -104,7 +107,8 @@ void Accessor::perform_within(const Step& step, Targets targets) {
   const Index height = ceil_div(rows, 2);
   const Index width = rows > 1 ? cols : cols / 2;
   perform_within(window_of(step, 0, 0, height, width), targets);
-  perform_within(rows > 1 ? window_of(step, height, 0, rows - height, cols) : window_of(step, 0, width, 1, cols - width), targets);
+  perform_within(
+      rows > 1 ? window_of(step, height, 0, rows - height, cols) : window_of(step, 0, width, 1, cols - width), targets);
 }
 
 void Accessor::perform_whole(const Step& step, const Targets& targets) {
@@ -112,7 +116,8 @@ void Accessor::perform_whole(const Step& step, const Targets& targets) {
   for (int place = 0; place <= step.source_count; ++place) {
     const View& view = operand(step, place);
     const Target& target = targets.memories[place];
-    operand(values, place).address = view.space == Space::constant ? address_of(&view.address) : view.address + target.to_home;
+    operand(values, place).address =
+        view.space == Space::constant ? address_of(&view.address) : view.address + target.to_home;
     if (target.buffers == nullptr) continue;
     target.buffers->use(view.space, targets.bounds[place].end);
     Index& peak = machine_.peak_bytes[number_of(view.space)];

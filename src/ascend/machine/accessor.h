@@ -21,7 +21,7 @@ class Accessor {
  private:
   // The memory that a view is meant for.
   struct Target {
-    Range limits{};      // among the view's addresses
+    Range limits{};     // among the view's addresses
     Index to_home = 0;  // from those to pointers
     Index to_key = 0;   // and to the shadow's addresses
     Shadow* shadow = nullptr;

@@ -222,7 +222,8 @@ std::byte* Core::reach(Space space, Range addresses, bool writes, SiteId site, S
   ++machine_.instructions[number_of(Pipe::s)];
   note_event(Pipe::s, site);
   const Moment now = next_moment(Pipe::s, !writes);
-  return Accessor(machine_, buffers_, now, pipes_[number_of(Pipe::s)].clock, site).reach(space, addresses, writes, severity);
+  return Accessor(machine_, buffers_, now, pipes_[number_of(Pipe::s)].clock, site)
+      .reach(space, addresses, writes, severity);
 }
 
 // The oldest command that is stuck is the cause of the others, or one link of their cycle.
@@ -257,8 +258,9 @@ void Core::report_deadlock(bool of_flags) {
 
 void Core::report_timeout(double seconds) {
   if (has_ended() || condition_ != nullptr) return;
-  machine_.fail(Kind::deadlock, last_site_,
-                text("The launch has run for its ", seconds, " seconds, and ", machine_.name_of(id_), " is still here."));
+  machine_.fail(
+      Kind::deadlock, last_site_,
+      text("The launch has run for its ", seconds, " seconds, and ", machine_.name_of(id_), " is still here."));
 }
 
 }  // namespace tegula::ascend

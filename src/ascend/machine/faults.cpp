@@ -53,7 +53,8 @@ void pass_on(int number, siginfo_t* info, void* context) {
   }
 }
 
-// Compilers leave no hook in an empty loop, nor on a few accesses, such as a struct's that is passed straight from memory.
+// Compilers leave no hook in an empty loop, nor on a few accesses, such as a struct's that is passed straight from
+// memory.
 void handle(int number, siginfo_t* info, void* context) {
   Core* core = Core::running();
   const Frame frame = frame_of(static_cast<ucontext_t*>(context)->uc_mcontext);
@@ -66,13 +67,15 @@ void handle(int number, siginfo_t* info, void* context) {
     is_interrupted = true;
     set_alarm(0);
   }
-  if (number == SIGINT || number == kAlarm || core == nullptr || info->si_code <= 0) return pass_on(number, info, context);
+  if (number == SIGINT || number == kAlarm || core == nullptr || info->si_code <= 0)
+    return pass_on(number, info, context);
   if (number == SIGSEGV && core->machine().global.move_in(address_of(info->si_addr))) return;
 
   const SiteId site = core->enter("A fault", &frame);
   if (number == SIGFPE) core->fail(Kind::trap, site, "An integer division overflows.");
   if (number == SIGILL) core->fail(Kind::trap, site, "The program has reached code that must never run.");
-  core->fail(Kind::out_of_bounds, site, "An access faults: it is outside the launch's tensors, or writes a read-only one.");
+  core->fail(Kind::out_of_bounds, site,
+             "An access faults: it is outside the launch's tensors, or writes a read-only one.");
 }
 
 }  // namespace

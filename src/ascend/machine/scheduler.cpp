@@ -38,7 +38,8 @@ class Scheduler {
         if (machine_.is_stopped) return;
         has_moved |= core.advance();
         if (FaultGuard::was_interrupted()) machine_.fail(Kind::trap, 0, "The launch was interrupted.");
-        if (std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() > timeout) time_out(timeout);
+        if (std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() > timeout)
+          time_out(timeout);
       });
       if (machine_.is_stopped) return;
       retire_blocks();
@@ -76,7 +77,8 @@ class Scheduler {
   void time_out(double seconds) {
     if (machine_.is_stopped) return;
     for_each_core([&](Core& core) { core.report_timeout(seconds); });
-    if (!machine_.is_stopped) machine_.fail(Kind::deadlock, 0, text("The launch has run for its ", seconds, " seconds."));
+    if (!machine_.is_stopped)
+      machine_.fail(Kind::deadlock, 0, text("The launch has run for its ", seconds, " seconds."));
   }
 
   Machine& machine_;

@@ -24,7 +24,8 @@ __global__ AICORE void matmul(__gm__ float* c, __gm__ half* a, __gm__ half* b, i
   if (mistake == Mistake::foreign_pipe) set_flag(PIPE_MTE2, PIPE_V, EVENT_ID0);       // finds foreign_pipe
   for (int64_t done = 0; done < k; done += kSide) {
     const int64_t depth = min(kSide, k - done);
-    const Matrix<half> from_a(a + row * k + done, {height, depth}, {k}), from_b(b + done * n + col, {depth, width}, {n});
+    const Matrix<half> from_a(a + row * k + done, {height, depth}, {k});
+    const Matrix<half> from_b(b + done * n + col, {depth, width}, {n});
     Staged staged_a(height, depth), staged_b(depth, width);
     TileLeft<half, kSide, kSide, DYNAMIC, DYNAMIC> left(height, depth);
     TileRight<half, kSide, kSide, DYNAMIC, DYNAMIC> right(depth, width);
@@ -33,9 +34,9 @@ __global__ AICORE void matmul(__gm__ float* c, __gm__ half* a, __gm__ half* b, i
     TASSIGN(left, 0);
     TASSIGN(right, 0);
 
-    wait_flag(PIPE_MTE1, PIPE_MTE2, EVENT_ID0);                   // finds waits_unraised
+    wait_flag(PIPE_MTE1, PIPE_MTE2, EVENT_ID0);                    // finds waits_unraised
     if (mistake != Mistake::never_loads) TLOAD(staged_a, from_a);  // blames uses_before_load
-    TLOAD(staged_b, from_b);                                      // finds misaligned
+    TLOAD(staged_b, from_b);                                       // finds misaligned
     if (mistake != Mistake::uses_before_load) hand_over(PIPE_MTE2, PIPE_MTE1);
     if (mistake != Mistake::overwrites_before_use) hand_over(PIPE_M, PIPE_MTE1);
     TMOV(left, staged_a);  // finds uses_before_load overwrites_before_use, blames never_loads

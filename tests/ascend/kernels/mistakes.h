@@ -25,7 +25,8 @@ enum class Mistake : uint8_t {
 };
 
 template <class T>
-using Matrix = pto::GlobalTensor<T, pto::Shape<1, 1, 1, pto::DYNAMIC, pto::DYNAMIC>, pto::Stride<1, 1, 1, pto::DYNAMIC, 1>>;
+using Matrix =
+    pto::GlobalTensor<T, pto::Shape<1, 1, 1, pto::DYNAMIC, pto::DYNAMIC>, pto::Stride<1, 1, 1, pto::DYNAMIC, 1>>;
 
 AICORE inline void hand_over(pipe_t from, pipe_t to) {
   set_flag(from, to, EVENT_ID7);

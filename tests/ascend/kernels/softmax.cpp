@@ -27,8 +27,8 @@ AICORE void normalise(Rows& tile, Mistake mistake) {
 }
 
 __global__ AICORE void softmax(__gm__ float* out, __gm__ float* x, int64_t rows, int64_t cols, Mistake mistake) {
-  set_flag(PIPE_MTE3, PIPE_MTE2, EVENT_ID0);                                           // blames raises_twice
-  if (mistake == Mistake::raises_twice) set_flag(PIPE_MTE3, PIPE_MTE2, EVENT_ID0);     // finds raises_twice
+  set_flag(PIPE_MTE3, PIPE_MTE2, EVENT_ID0);                                        // blames raises_twice
+  if (mistake == Mistake::raises_twice) set_flag(PIPE_MTE3, PIPE_MTE2, EVENT_ID0);  // finds raises_twice
   if (mistake != Mistake::waits_unraised) set_flag(PIPE_MTE3, PIPE_MTE2, EVENT_ID1);
   if (mistake == Mistake::foreign_pipe) pipe_barrier(PIPE_FIX);  // finds foreign_pipe
 

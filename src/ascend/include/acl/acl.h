@@ -10,7 +10,11 @@ using aclrtStream = void*;
 
 inline constexpr aclError ACL_SUCCESS = 0;
 
-enum aclrtMemMallocPolicy : std::uint8_t { ACL_MEM_MALLOC_HUGE_FIRST, ACL_MEM_MALLOC_HUGE_ONLY, ACL_MEM_MALLOC_NORMAL_ONLY };
+enum aclrtMemMallocPolicy : std::uint8_t {
+  ACL_MEM_MALLOC_HUGE_FIRST,
+  ACL_MEM_MALLOC_HUGE_ONLY,
+  ACL_MEM_MALLOC_NORMAL_ONLY
+};
 
 extern "C" __attribute__((visibility("default"))) void* tegula_ascend_allocate(std::size_t bytes);
 extern "C" __attribute__((visibility("default"))) void tegula_ascend_free(void* memory);

@@ -77,7 +77,8 @@ class TPipe {
 
   // The producer collects the signals that it did not need, so that none is left for the next kernel.
   ~TPipe() {
-    for (; credits_ < allocated_ / SyncPeriod; ++credits_) detail::wait_across("~TPipe", detail::kStorePipe, FlagId + 1);
+    for (; credits_ < allocated_ / SyncPeriod; ++credits_)
+      detail::wait_across("~TPipe", detail::kStorePipe, FlagId + 1);
   }
 
   template <class T>

@@ -58,9 +58,10 @@ void multiply(const char* name, const C& c, const A& a, const B& b, run::Optiona
               bool is_one_row = false) {
   static_assert(C::Loc == TileType::Acc && A::Loc == TileType::Left && B::Loc == TileType::Right,
                 "a product takes an Acc, a Left and a Right tile");
-  static_assert(A::kType == B::kType && (A::kType == sim::Type::i8 ? C::kType == sim::Type::i32
-                                                                   : A::kType < sim::Type::i8 && C::kType == sim::Type::f32),
-                "a product takes two equal float types into float, or int8_t into int32_t");
+  static_assert(
+      A::kType == B::kType && (A::kType == sim::Type::i8 ? C::kType == sim::Type::i32
+                                                         : A::kType < sim::Type::i8 && C::kType == sim::Type::f32),
+      "a product takes two equal float types into float, or int8_t into int32_t");
   run::multiply(name, c.operand, a.operand, b.operand, addend, sim::Phase(phase), is_one_row);
 }
 
@@ -95,14 +96,14 @@ void TSTORE(const Global& to, const TileData& from) {
 }
 
 // Each takes a ReluPreMode, or an AccToVecMode and then a ReluPreMode, after its two types.
-#define TEGULA_PTO_MOVE(NAME, routine, PARAMETERS, ...)                                                     \
-  template <class To, class From, ReluPreMode Relu = ReluPreMode::NoRelu>                                   \
-  void NAME PARAMETERS {                                                                                    \
-    detail::run::routine(to.operand, from.operand,                                                          \
-                         detail::checked_move<To, From>(Relu, AccToVecMode::SingleModeVec0, __VA_ARGS__));  \
-  }                                                                                                         \
-  template <class To, class From, AccToVecMode Mode, ReluPreMode Relu = ReluPreMode::NoRelu>                \
-  void NAME PARAMETERS {                                                                                    \
+#define TEGULA_PTO_MOVE(NAME, routine, PARAMETERS, ...)                                                      \
+  template <class To, class From, ReluPreMode Relu = ReluPreMode::NoRelu>                                    \
+  void NAME PARAMETERS {                                                                                     \
+    detail::run::routine(to.operand, from.operand,                                                           \
+                         detail::checked_move<To, From>(Relu, AccToVecMode::SingleModeVec0, __VA_ARGS__));   \
+  }                                                                                                          \
+  template <class To, class From, AccToVecMode Mode, ReluPreMode Relu = ReluPreMode::NoRelu>                 \
+  void NAME PARAMETERS {                                                                                     \
     detail::run::routine(to.operand, from.operand, detail::checked_move<To, From>(Relu, Mode, __VA_ARGS__)); \
   }
 
@@ -136,24 +137,24 @@ void TEXPANDS(const TileData& to, typename TileData::DType scalar) {
   detail::run::fill(to.operand, &scalar);
 }
 
-#define TEGULA_PTO_PRODUCTS(NAME, is_one_row)                                                \
-  template <AccPhase Phase = AccPhase::Unspecified, class C, class A, class B>               \
-  void NAME(const C& c, const A& a, const B& b) {                                            \
-    detail::multiply(#NAME, c, a, b, nullptr, Phase, is_one_row);                            \
-  }                                                                                          \
-  template <AccPhase Phase = AccPhase::Unspecified, class C, class A, class B>               \
-  void NAME##_ACC(const C& c, const C& addend, const A& a, const B& b) {                     \
-    detail::multiply(#NAME "_ACC", c, a, b, &addend.operand, Phase, is_one_row);             \
-  }                                                                                          \
-  template <AccPhase Phase = AccPhase::Unspecified, class C, class A, class B>               \
-  void NAME##_ACC(const C& c, const A& a, const B& b) {                                      \
-    NAME##_ACC<Phase>(c, c, a, b);                                                           \
-  }                                                                                          \
-  template <AccPhase Phase = AccPhase::Unspecified, class C, class A, class B, class Bias>   \
-  void NAME##_BIAS(const C& c, const A& a, const B& b, const Bias& bias) {                   \
-    static_assert(Bias::Loc == TileType::Bias && Bias::kType == C::kType,                    \
-                  #NAME "_BIAS needs a Bias tile of the accumulator's type");                \
-    detail::multiply(#NAME "_BIAS", c, a, b, &bias.operand, Phase, is_one_row);              \
+#define TEGULA_PTO_PRODUCTS(NAME, is_one_row)                                              \
+  template <AccPhase Phase = AccPhase::Unspecified, class C, class A, class B>             \
+  void NAME(const C& c, const A& a, const B& b) {                                          \
+    detail::multiply(#NAME, c, a, b, nullptr, Phase, is_one_row);                          \
+  }                                                                                        \
+  template <AccPhase Phase = AccPhase::Unspecified, class C, class A, class B>             \
+  void NAME##_ACC(const C& c, const C& addend, const A& a, const B& b) {                   \
+    detail::multiply(#NAME "_ACC", c, a, b, &addend.operand, Phase, is_one_row);           \
+  }                                                                                        \
+  template <AccPhase Phase = AccPhase::Unspecified, class C, class A, class B>             \
+  void NAME##_ACC(const C& c, const A& a, const B& b) {                                    \
+    NAME##_ACC<Phase>(c, c, a, b);                                                         \
+  }                                                                                        \
+  template <AccPhase Phase = AccPhase::Unspecified, class C, class A, class B, class Bias> \
+  void NAME##_BIAS(const C& c, const A& a, const B& b, const Bias& bias) {                 \
+    static_assert(Bias::Loc == TileType::Bias && Bias::kType == C::kType,                  \
+                  #NAME "_BIAS needs a Bias tile of the accumulator's type");              \
+    detail::multiply(#NAME "_BIAS", c, a, b, &bias.operand, Phase, is_one_row);            \
   }
 
 TEGULA_PTO_PRODUCTS(TMATMUL, false)

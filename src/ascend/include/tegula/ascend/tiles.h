@@ -186,8 +186,8 @@ struct Tile {
   static_assert(R > 0 && C > 0 && ValidRows <= R && ValidCols <= C, "a tile's valid region must lie within it");
   static_assert(isBoxedLayout || (isRowMajor ? C : R) * sizeof(T) % TileConfig::alignedSize == 0,
                 "the contiguous dimension of a tile must span a multiple of 32 bytes");
-  static_assert(Inner != SLayout::RowMajor || ((R % 16 == 0 || R == 1 || Place == TileType::Vec) &&
-                                               C % kFractalWidth == 0),
+  static_assert(Inner != SLayout::RowMajor ||
+                    ((R % 16 == 0 || R == 1 || Place == TileType::Vec) && C % kFractalWidth == 0),
                 "a boxed tile must hold whole fractals");
   static_assert(Inner != SLayout::ColMajor || (C % 16 == 0 && R % kFractalWidth == 0),
                 "a boxed tile must hold whole fractals");
@@ -222,16 +222,9 @@ struct Tile {
     detail::run::write_element(operand, index, &value);
   }
 
-  detail::sim::TileOperand operand = {detail::sim::Space(Place),
-                                      kType,
-                                      kFormat,
-                                      detail::sim::Pad(Padding),
-                                      FractalBytes,
-                                      R,
-                                      C,
-                                      ValidRows,
-                                      ValidCols,
-                                      detail::sim::kUnassigned};
+  detail::sim::TileOperand operand = {
+      detail::sim::Space(Place), kType, kFormat, detail::sim::Pad(Padding), FractalBytes, R, C, ValidRows, ValidCols,
+      detail::sim::kUnassigned};
 };
 
 template <class T, int Rows, int Cols, int ValidRows = Rows, int ValidCols = Cols>
@@ -257,7 +250,8 @@ void TASSIGN(Object& object, Address address) {
   if constexpr (is_global_data_v<Object>) {
     object.assign(address);
   } else {
-    static_assert(std::is_integral_v<Address> || std::is_enum_v<Address>, "TASSIGN takes a tile's address as an integer");
+    static_assert(std::is_integral_v<Address> || std::is_enum_v<Address>,
+                  "TASSIGN takes a tile's address as an integer");
     const uint64_t above_base = static_cast<uint64_t>(address) - detail::sim::tile_pointer_base();
     object.operand.address = static_cast<int64_t>(above_base >> 32 == 0 ? above_base : address);
   }

@@ -33,8 +33,8 @@ template <sim::Op Operation, class To, class... From>
 inline constexpr bool kCanMap =
     kInUb<To, From...> && ((To::kType == From::kType) && ...) &&
     (To::kType < sim::Type::i8
-         ? Operation != sim::Op::bit_not && (Operation < sim::Op::bit_and || Operation > sim::Op::shr)
-         : (Operation < sim::Op::exp || Operation > sim::Op::reciprocal) && Operation != sim::Op::exp_sub);
+         ? Operation != sim::Op::bit_not && (Operation<sim::Op::bit_and || Operation> sim::Op::shr)
+         : (Operation<sim::Op::exp || Operation> sim::Op::reciprocal) && Operation != sim::Op::exp_sub);
 
 constexpr sim::Op comparison(CmpMode mode) { return sim::Op(static_cast<int>(sim::Op::eq) + static_cast<int>(mode)); }
 
@@ -42,24 +42,24 @@ constexpr sim::Op comparison(CmpMode mode) { return sim::Op(static_cast<int>(sim
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are parts of declarations
 
-#define TEGULA_PTO_CHECK(NAME, op, ...)                              \
+#define TEGULA_PTO_CHECK(NAME, op, ...)                            \
   static_assert(detail::kCanMap<detail::sim::Op::op, __VA_ARGS__>, \
                 #NAME " needs Vec tiles of one type, for which it is defined")
 #define TEGULA_PTO_MAP(NAME, op, ...) detail::run::map(#NAME, detail::sim::Op::op, to.operand, __VA_ARGS__)
 #define TEGULA_PTO_PRECISION DivAlgorithm = DivAlgorithm::DEFAULT,
 
-#define TEGULA_PTO_UNARY(NAME, op, ...)             \
-  template <__VA_ARGS__ class To, class A>          \
-  void NAME(const To& to, const A& a) {             \
-    TEGULA_PTO_CHECK(NAME, op, To, A);              \
-    TEGULA_PTO_MAP(NAME, op, {&a.operand});         \
+#define TEGULA_PTO_UNARY(NAME, op, ...)     \
+  template <__VA_ARGS__ class To, class A>  \
+  void NAME(const To& to, const A& a) {     \
+    TEGULA_PTO_CHECK(NAME, op, To, A);      \
+    TEGULA_PTO_MAP(NAME, op, {&a.operand}); \
   }
 
-#define TEGULA_PTO_BINARY(NAME, op, ...)                    \
-  template <__VA_ARGS__ class To, class A, class B>         \
-  void NAME(const To& to, const A& a, const B& b) {         \
-    TEGULA_PTO_CHECK(NAME, op, To, A, B);                   \
-    TEGULA_PTO_MAP(NAME, op, {&a.operand}, {&b.operand});   \
+#define TEGULA_PTO_BINARY(NAME, op, ...)                  \
+  template <__VA_ARGS__ class To, class A, class B>       \
+  void NAME(const To& to, const A& a, const B& b) {       \
+    TEGULA_PTO_CHECK(NAME, op, To, A, B);                 \
+    TEGULA_PTO_MAP(NAME, op, {&a.operand}, {&b.operand}); \
   }
 
 #define TEGULA_PTO_SCALAR(NAME, op, ...)                          \
@@ -69,10 +69,10 @@ constexpr sim::Op comparison(CmpMode mode) { return sim::Op(static_cast<int>(sim
     TEGULA_PTO_MAP(NAME, op, {&a.operand}, {nullptr, &scalar});   \
   }
 
-#define TEGULA_PTO_BINARY_WITH_SCRATCH(NAME, op, ...)                      \
-  template <__VA_ARGS__ class To, class A, class B, class Tmp>             \
-  void NAME(const To& to, const A& a, const B& b, const Tmp& tmp) {        \
-    TEGULA_PTO_CHECK(NAME, op, To, A, B);                                  \
+#define TEGULA_PTO_BINARY_WITH_SCRATCH(NAME, op, ...)                       \
+  template <__VA_ARGS__ class To, class A, class B, class Tmp>              \
+  void NAME(const To& to, const A& a, const B& b, const Tmp& tmp) {         \
+    TEGULA_PTO_CHECK(NAME, op, To, A, B);                                   \
     TEGULA_PTO_MAP(NAME, op, {&a.operand}, {&b.operand}, {}, &tmp.operand); \
   }
 
@@ -115,18 +115,18 @@ constexpr sim::Op comparison(CmpMode mode) { return sim::Op(static_cast<int>(sim
                         detail::run::OptionalTile{&tmp.operand...});                                          \
   }
 
-#define TEGULA_PTO_SEARCH(NAME, op, each)                                                                         \
-  template <class Places, class A, class Tmp>                                                                     \
-  void NAME(const Places& places, const A& a, const Tmp& tmp) {                                                   \
-    static_assert(detail::kInUb<Places, A>, #NAME " needs Vec tiles");                                            \
-    detail::run::reduce(#NAME, detail::sim::Op::op, detail::sim::Each::each, nullptr, &places.operand, a.operand, \
-                        &tmp.operand);                                                                            \
-  }                                                                                                               \
-  template <class To, class Places, class A, class Tmp>                                                           \
-  void NAME(const To& to, const Places& places, const A& a, const Tmp& tmp) {                                     \
-    TEGULA_PTO_CHECK(NAME, op, To, A);                                                                            \
-    detail::run::reduce(#NAME, detail::sim::Op::op, detail::sim::Each::each, &to.operand, &places.operand,        \
-                        a.operand, &tmp.operand);                                                                 \
+#define TEGULA_PTO_SEARCH(NAME, op, each)                                                                             \
+  template <class Places, class A, class Tmp>                                                                         \
+  void NAME(const Places& places, const A& a, const Tmp& tmp) {                                                       \
+    static_assert(detail::kInUb<Places, A>, #NAME " needs Vec tiles");                                                \
+    detail::run::reduce(#NAME, detail::sim::Op::op, detail::sim::Each::each, nullptr, &places.operand, a.operand,     \
+                        &tmp.operand);                                                                                \
+  }                                                                                                                   \
+  template <class To, class Places, class A, class Tmp>                                                               \
+  void NAME(const To& to, const Places& places, const A& a, const Tmp& tmp) {                                         \
+    TEGULA_PTO_CHECK(NAME, op, To, A);                                                                                \
+    detail::run::reduce(#NAME, detail::sim::Op::op, detail::sim::Each::each, &to.operand, &places.operand, a.operand, \
+                        &tmp.operand);                                                                                \
   }
 
 // NOLINTEND(bugprone-macro-parentheses)
@@ -243,8 +243,8 @@ void TDIVS(const To& to, typename To::DType scalar, const A& a) {
 
 template <class To, class A>
 void TAXPY(const To& to, const A& a, typename A::DType scalar) {
-  static_assert(detail::kInUb<To, A> && (To::kType == A::kType || (To::kType == detail::sim::Type::f32 &&
-                                                                   A::kType == detail::sim::Type::f16)),
+  static_assert(detail::kInUb<To, A> && (To::kType == A::kType ||
+                                         (To::kType == detail::sim::Type::f32 && A::kType == detail::sim::Type::f16)),
                 "TAXPY needs Vec tiles of one type, or adds half to float");
   const typename To::DType factor = scalar;
   TEGULA_PTO_MAP(TAXPY, mul_add, {&a.operand}, {nullptr, &factor}, {&to.operand});
@@ -269,7 +269,8 @@ void TCVT(const To& to, const A& a, RoundMode mode, SaturationMode saturation = 
 }
 
 template <class To, class A, class Tmp, std::enable_if_t<is_tile_data_v<Tmp>, int> = 0>
-void TCVT(const To& to, const A& a, const Tmp& /*tmp*/, RoundMode mode, SaturationMode saturation = SaturationMode::ON) {
+void TCVT(const To& to, const A& a, const Tmp& /*tmp*/, RoundMode mode,
+          SaturationMode saturation = SaturationMode::ON) {
   TCVT(to, a, mode, saturation);
 }
 
