@@ -13,6 +13,10 @@ add_library(tegula_ascend SHARED
 target_include_directories(tegula_ascend PUBLIC include "${PROJECT_SOURCE_DIR}/src")
 target_link_libraries(tegula_ascend PRIVATE tegula rt ${CMAKE_DL_LIBS})
 tegula_add_vector_sources(tegula_ascend ISAS ${TEGULA_OPERATOR_ISAS} SOURCES compute/floats.cpp)
+# GCC would copy each step with `rep movs`, whose start takes longer than the library's whole copy.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND "avx2" IN_LIST TEGULA_OPERATOR_ISAS)
+  target_compile_options(tegula_ascend PRIVATE -mstringop-strategy=libcall)
+endif()
 
 install(TARGETS tegula_ascend LIBRARY DESTINATION tegula/lib)
 install(DIRECTORY include DESTINATION tegula)

@@ -40,10 +40,11 @@ constexpr Index kDeepestStack = Index{1} << 20;
 }
 
 TEGULA_INLINE void check(const volatile void* pointer, std::size_t bytes, bool writes) {
-  Core* core = Core::running();
+  const Frame* frame = TEGULA_THIS_FRAME;
+  Core* core = Core::with_stack_at(frame);
   const Range addresses{address_of(pointer), static_cast<Index>(address_of(pointer) + bytes)};
   if (core == nullptr || bytes == 0 || (addresses.size() > 0 && contains(core->stack(), addresses))) return;
-  check_memory(*core, addresses, writes, TEGULA_THIS_FRAME);
+  check_memory(*core, addresses, writes, frame);
   asm volatile("");  // A tail call would take the frame away.
 }
 
@@ -53,9 +54,9 @@ TEGULA_INLINE void check(const volatile void* pointer, std::size_t bytes, bool w
 
 // At each branch of the program.
 TEGULA_HOOK(void, sanitizer_cov_trace_pc)() {
-  Core* core = Core::running();
-  if (core == nullptr) return;
   const Frame* frame = TEGULA_THIS_FRAME;
+  Core* core = Core::with_stack_at(frame);
+  if (core == nullptr) return;
   if (address_of(frame) < core->stack().end - kDeepestStack) {
     stop_program(Kind::overflow, frame, "The program's stack has grown past 1 MiB.");
   }

@@ -28,9 +28,10 @@ SiteId Sites::capture(const char* name, const Frame* frame, Range stack) {
     address = frame->return_address;
     frame = frame->caller;
   }
+  if (const SiteId guess = sites_[last_].follower; sites_[guess] == site) return last_ = guess;
   const auto [entry, is_new] = ids_.try_emplace(site, sites_.size());
   if (is_new) sites_.push_back(site);
-  return entry->second;
+  return last_ = sites_[last_].follower = entry->second;
 }
 
 void Sites::locate(std::span<const SiteId> sites) const {

@@ -52,8 +52,9 @@ class Sites {
   struct Site {
     const char* name = "";
     std::array<std::uintptr_t, 10> returns{};
+    SiteId follower = 0;  // the one that came next last time, as it mostly does again in a loop
 
-    bool operator==(const Site&) const = default;
+    bool operator==(const Site& other) const { return name == other.name && returns == other.returns; }
   };
   struct Hash {
     std::size_t operator()(const Site& site) const;
@@ -61,6 +62,7 @@ class Sites {
 
   std::vector<Site> sites_{1};
   std::unordered_map<Site, SiteId, Hash> ids_;
+  SiteId last_ = 0;
 };
 
 }  // namespace tegula::ascend

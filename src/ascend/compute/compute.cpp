@@ -11,8 +11,6 @@ namespace {
 #define TEGULA_FLOAT_ROUTINES(set, operator_set, ...) &operator_set::float_routines,
 constexpr PerIsa<const FloatRoutines*> kFloatRoutines = {TEGULA_FOR_EACH_ISA(TEGULA_FLOAT_ROUTINES, )};
 
-const FloatRoutines& floats() { return *for_active_isa(kFloatRoutines); }
-
 constexpr Precision kHalf = {10, 0x1p-14f, 65504.0f};
 constexpr Precision kBFloat16 = {7, 0x1p-126f, 0x1.fep127f};
 
@@ -271,6 +269,8 @@ void multiply(Scratch& scratch, const Step& step) {
 }
 
 }  // namespace
+
+const FloatRoutines& floats() { return *for_active_isa(kFloatRoutines); }
 
 void compute(const Step& step) {
   Scratch scratch;

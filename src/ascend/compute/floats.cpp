@@ -160,8 +160,26 @@ void round(const ascend::Grid<float>& grid, Rounding rounding, const ascend::Pre
   }
 }
 
+// The CPU's prefetcher needs a run-up in each page, so a copy of a few pages from memory is twice as fast when it works
+// on all of them at once.
+void copy(std::byte* to, const std::byte* from, Index bytes) {
+  constexpr Index kStreams = 4, kLongestStream = 4096, kShortestStream = 1024;
+  const bool are_apart = to + bytes <= from || from + bytes <= to;
+  while (are_apart && bytes >= kStreams * kShortestStream) {
+    const Index length = std::min(kLongestStream, bytes / kStreams / kCacheLine * kCacheLine);
+    for (Index at = 0; at < length; at += Index{sizeof(F32)}) {
+      std::array<F32, kStreams> parts;
+      TEGULA_UNROLL for (Index each = 0; each < kStreams; ++each) parts[each] =
+          simd::load<F32>(from + each * length + at);
+      TEGULA_UNROLL for (Index each = 0; each < kStreams; ++each) simd::store(to + each * length + at, parts[each]);
+    }
+    to += kStreams * length, from += kStreams * length, bytes -= kStreams * length;
+  }
+  std::memmove(to, from, bytes);
+}
+
 }  // namespace
 
-constinit const ascend::FloatRoutines float_routines = {map, reduce, round};
+constinit const ascend::FloatRoutines float_routines = {map, reduce, round, copy};
 
 }  // namespace tegula::TEGULA_ISA

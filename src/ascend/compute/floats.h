@@ -27,7 +27,12 @@ struct FloatRoutines {
   void (*reduce)(Op op, const Grid<float>& to, FloatRows from, Index cols);
   // In place, to values that the format holds or, without one, to integers.
   void (*round)(const Grid<float>& grid, Rounding rounding, const Precision* format);
+  // As memmove.
+  void (*copy)(std::byte* to, const std::byte* from, Index bytes);
 };
+
+// Those of the active instruction set.
+const FloatRoutines& floats();
 
 }  // namespace tegula::ascend
 

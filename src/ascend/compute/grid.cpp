@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "ascend/compute/floats.h"
+
 namespace tegula::ascend {
 namespace {
 
@@ -66,7 +68,7 @@ void copy_block(Block to, Block from, Index height, Index width) {
       const auto bytes = load<std::array<std::byte, kBlockBytes>>(from.at(row, 0));
       std::memcpy(line, &bytes, kBlockBytes);
     } else {
-      std::memmove(line, from.at(row, 0), width * kBytes);
+      floats().copy(line, from.at(row, 0), width * kBytes);
     }
   }
 }

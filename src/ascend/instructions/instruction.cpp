@@ -12,11 +12,12 @@ constexpr int kTicksOfAStep = 32;
 constexpr Index kFractalBytes = 512;
 
 Core& running_core(const char* name, const Frame* frame) {
-  if (Core::running() == nullptr) {
+  Core* core = Core::with_stack_at(frame);
+  if (core == nullptr) {
     stop_program(Kind::trap, frame,
                  text(name, " runs outside a launch. Start a kernel with <<<blocks, nullptr, stream>>>."));
   }
-  return *Core::running();
+  return *core;
 }
 
 }  // namespace

@@ -62,9 +62,14 @@ void Accessor::report_outside(const View& view, const Target& target, bool write
   });
 }
 
-void Accessor::perform(const Step& given) {
-  Step step = given;
-  if (step.kind == Step::Kind::gather) narrow_table(step);
+void Accessor::perform(const Step& step) {
+  if (step.kind != Step::Kind::gather) return perform_bounded(step);
+  Step narrowed = step;
+  narrow_table(narrowed);
+  perform_bounded(narrowed);
+}
+
+void Accessor::perform_bounded(const Step& step) {
   Targets targets;
   bool is_within = true;
   for (int place = 0; place <= step.source_count; ++place) {
@@ -118,6 +123,7 @@ void Accessor::perform_whole(const Step& step, const Targets& targets) {
     const Target& target = targets.memories[place];
     operand(values, place).address =
         view.space == Space::constant ? address_of(&view.address) : view.address + target.to_home;
+    if (view.space == Space::global) machine_.lookahead.note_transfer(access_.site, operand(values, place));
     if (target.buffers == nullptr) continue;
     target.buffers->use(view.space, targets.bounds[place].end);
     Index& peak = machine_.peak_bytes[number_of(view.space)];

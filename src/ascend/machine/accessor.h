@@ -36,6 +36,7 @@ class Accessor {
 
   Target target_of(const View& view, bool writes);
   void report_outside(const View& view, const Target& target, bool writes, Severity severity);
+  void perform_bounded(const Step& step);
   void perform_within(const Step& step, Targets targets);
   void perform_whole(const Step& step, const Targets& targets);
   void narrow_table(Step& gather);

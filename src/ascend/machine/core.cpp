@@ -68,8 +68,10 @@ bool Core::advance() {
   tegula_ascend_subblock_id = has_twin ? id_.seat - 1 : 0;
   tegula_ascend_subblock_count = has_twin ? 2 : 1;
   ticks_left_ = kTicksInATurn;
-  running_ = this;
+  running_ = resumed_ = this;
+  stack_end_.store(stack_.end, std::memory_order_relaxed);
   fiber_.resume();
+  stack_end_.store(0, std::memory_order_relaxed);
   running_ = nullptr;
   return true;
 }
@@ -108,7 +110,8 @@ const Frame* Core::frame_calling(std::uintptr_t return_address) const {
   return nullptr;
 }
 
-void Core::issue(Pipe pipe, Command command, SiteId site) {
+void Core::issue(Pipe pipe, const Command& command, SiteId site) {
+  machine_.lookahead.advance();
   PipeState& state = pipes_[number_of(pipe)];
   const Clock& known = pipes_[number_of(Pipe::s)].clock;
   if (state.queue.empty() && is_ready(command)) {

@@ -4,6 +4,7 @@
 // waiting for a flag, and then it keeps them in a queue. So data is right whenever the kernel is, and the clocks judge
 // every other schedule that the chip might have taken.
 
+#include <atomic>
 #include <variant>
 
 #include "ascend/machine/buffers.h"
@@ -38,6 +39,12 @@ class Core {
  public:
   // The core whose program this thread is in, or null.
   static Core* running() { return running_; }
+  // The same, if this address is on that core's stack. The hooks run at each branch and access of a program, where
+  // looking up a thread's variable would be most of their cost.
+  static Core* with_stack_at(const volatile void* address) {
+    const auto depth = static_cast<std::uint64_t>(stack_end_.load(std::memory_order_relaxed) - address_of(address) - 1);
+    return depth < Fiber::kStackBytes ? resumed_ : nullptr;
+  }
 
   Core(Machine& machine, BlockBuffers& buffers, CoreId id, FunctionRef<void()> program);
   Core(const Core&) = delete;
@@ -64,7 +71,7 @@ class Core {
   SiteId enter(const char* name, const Frame* frame);
   void leave() { frame_ = nullptr; }
 
-  void issue(Pipe pipe, Command command, SiteId site);
+  void issue(Pipe pipe, const Command& command, SiteId site);
   void set_flag(Pipe from, Pipe to, int id, SiteId site);
   void wait_flag(Pipe from, Pipe to, int id, SiteId site);
   void drain(SiteId site);
@@ -106,6 +113,9 @@ class Core {
   Trace::EventId note_event(Pipe pipe, SiteId site);
 
   static thread_local Core* running_;
+  // Launches take turns. Only the thread that is on this stack reads `resumed_`.
+  static inline std::atomic<Index> stack_end_ = 0;
+  static inline Core* resumed_ = nullptr;
 
   Machine& machine_;
   BlockBuffers& buffers_;

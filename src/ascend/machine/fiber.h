@@ -11,6 +11,8 @@ namespace tegula::ascend {
 // A function with a stack of its own, which can pause. One that is destroyed while paused is not unwound.
 class Fiber {
  public:
+  static constexpr Index kStackBytes = Index{8} << 20;
+
   explicit Fiber(std::function<void()> body);
 
   void resume();
@@ -22,7 +24,7 @@ class Fiber {
   static void start();
 
   std::function<void()> body_;
-  Pooled<Index{8} << 20> stack_;
+  Pooled<kStackBytes> stack_;
   ucontext_t own_{}, outer_{};
   bool has_ended_ = false;
 };

@@ -3,6 +3,7 @@
 #include "ascend/check/marks.h"
 #include "ascend/check/shadow.h"
 #include "ascend/machine/global_memory.h"
+#include "ascend/machine/lookahead.h"
 #include "ascend/machine/signals.h"
 
 namespace tegula::ascend {
@@ -21,6 +22,7 @@ struct Machine {
   Signals signals{findings, kind, blocks};
   Marks marks{};
   Shadow global_shadow{blocks <= blocks_at_once()};
+  Lookahead lookahead{};
   std::optional<Trace> trace{};
 
   std::array<Index, kPipes> instructions{};

@@ -16,6 +16,14 @@
 #define TEGULA_ON_DEVICE
 #endif
 
+// For the few functions that every instruction calls. They touch only their own objects and never loop for long, so
+// they go without the instrumentation, which would cost more than the instruction.
+#ifdef __clang__
+#define TEGULA_UNWATCHED __attribute__((no_sanitize("thread", "coverage")))
+#else
+#define TEGULA_UNWATCHED __attribute__((no_sanitize("thread"), no_sanitize_coverage))
+#endif
+
 // NOLINTBEGIN(bugprone-reserved-identifier,performance-enum-size): the language is the vendor's
 #define __global__ TEGULA_ON_DEVICE
 #define __aicore__ TEGULA_ON_DEVICE
@@ -37,18 +45,20 @@ enum dcci_dst_t : int { CACHELINE_ALL, CACHELINE_UB, CACHELINE_OUT, CACHELINE_AT
 enum mem_dsb_t : int { DSB_ALL, DSB_DDR, DSB_UB, DSB_SEQ };
 // NOLINTEND(bugprone-reserved-identifier,performance-enum-size)
 
-inline int64_t get_block_idx() { return block_idx; }
-inline int64_t get_block_num() { return block_num; }
-inline int64_t get_subblockid() { return tegula_ascend_subblock_id; }
-inline int64_t get_subblockdim() { return tegula_ascend_subblock_count; }
+TEGULA_UNWATCHED inline int64_t get_block_idx() { return block_idx; }
+TEGULA_UNWATCHED inline int64_t get_block_num() { return block_num; }
+TEGULA_UNWATCHED inline int64_t get_subblockid() { return tegula_ascend_subblock_id; }
+TEGULA_UNWATCHED inline int64_t get_subblockdim() { return tegula_ascend_subblock_count; }
 
-inline void set_flag(pipe_t from, pipe_t to, int64_t id) {
+TEGULA_UNWATCHED inline void set_flag(pipe_t from, pipe_t to, int64_t id) {
   tegula::ascend::instruction::set_flag(tegula::ascend::Pipe(from), tegula::ascend::Pipe(to), id);
 }
-inline void wait_flag(pipe_t from, pipe_t to, int64_t id) {
+TEGULA_UNWATCHED inline void wait_flag(pipe_t from, pipe_t to, int64_t id) {
   tegula::ascend::instruction::wait_flag(tegula::ascend::Pipe(from), tegula::ascend::Pipe(to), id);
 }
-inline void pipe_barrier(pipe_t pipe) { tegula::ascend::instruction::pipe_barrier(tegula::ascend::Pipe(pipe)); }
+TEGULA_UNWATCHED inline void pipe_barrier(pipe_t pipe) {
+  tegula::ascend::instruction::pipe_barrier(tegula::ascend::Pipe(pipe));
+}
 
 inline void ffts_cross_core_sync(pipe_t pipe, uint64_t config) {
   tegula::ascend::instruction::signal_cores("ffts_cross_core_sync", tegula::ascend::Pipe(pipe), config);

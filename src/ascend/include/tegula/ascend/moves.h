@@ -68,7 +68,7 @@ void multiply(const char* name, const C& c, const A& a, const B& b, run::Optiona
 }  // namespace detail
 
 template <class TileData, class Global>
-void TLOAD(const TileData& to, const Global& from) {
+TEGULA_UNWATCHED void TLOAD(const TileData& to, const Global& from) {
   static_assert(TileData::Loc == TileType::Vec || TileData::Loc == TileType::Mat, "TLOAD needs a Vec or Mat tile");
   static_assert(detail::kSameSize<TileData, Global>, "TLOAD needs elements of one size");
   static_assert(detail::has_transfer<TileData, Global>(true), "TLOAD cannot convert between these layouts");
@@ -79,7 +79,7 @@ void TLOAD(const TileData& to, const Global& from) {
 
 template <STPhase Phase, class TileData, class Global, AtomicType Atomic = AtomicType::AtomicNone,
           ReluPreMode Relu = ReluPreMode::NoRelu>
-void TSTORE(const Global& to, const TileData& from) {
+TEGULA_UNWATCHED void TSTORE(const Global& to, const TileData& from) {
   static_assert(TileData::Loc == TileType::Vec || TileData::Loc == TileType::Acc ||
                     (TileData::Loc == TileType::Mat && !detail::sim::kIsA5),
                 "TSTORE cannot read this buffer");
@@ -91,7 +91,7 @@ void TSTORE(const Global& to, const TileData& from) {
 
 template <class TileData, class Global, AtomicType Atomic = AtomicType::AtomicNone,
           ReluPreMode Relu = ReluPreMode::NoRelu>
-void TSTORE(const Global& to, const TileData& from) {
+TEGULA_UNWATCHED void TSTORE(const Global& to, const TileData& from) {
   TSTORE<STPhase::Unspecified, TileData, Global, Atomic, Relu>(to, from);
 }
 

@@ -49,17 +49,15 @@ constexpr sim::Format format_of(BLayout outer, SLayout inner) {
 
 // Takes either all five values, or one for each that is DYNAMIC.
 template <int64_t... Declared, class... Values>
-constexpr void fill_in(int64_t* dimensions, Values... values) {
+TEGULA_UNWATCHED constexpr void fill_in(int64_t* dimensions, Values... values) {
   constexpr size_t kCount = sizeof...(Values);
   static_assert(kCount == 0 || kCount == 5 || kCount == ((Declared == DYNAMIC) + ...),
                 "give one value for each DYNAMIC dimension");
   // NOLINTNEXTLINE(modernize-avoid-c-arrays): kernels are built without optimisation, where std::array costs calls
-  const int64_t given[] = {static_cast<int64_t>(values)..., 0}, declared[] = {Declared...};
-  for (size_t place = 0, next = 0; place < 5; ++place) {
-    const int64_t value = kCount == 0 ? 1 : given[kCount == 5 ? place : next];
-    dimensions[place] = declared[place] == DYNAMIC ? value : declared[place];
-    next += declared[place] == DYNAMIC;
-  }
+  const int64_t given[] = {static_cast<int64_t>(values)..., 1};
+  const int64_t* next = given;
+  ((*dimensions++ = Declared != DYNAMIC ? Declared : *next, next += kCount == 5 || (kCount > 0 && Declared == DYNAMIC)),
+   ...);
 }
 
 template <class... Values>
@@ -75,7 +73,7 @@ struct Shape {
   int64_t shape[5] = {};
 
   template <class... Values, detail::IfIntegers<Values...> = 0>
-  constexpr Shape(Values... values) {
+  TEGULA_UNWATCHED constexpr Shape(Values... values) {
     detail::fill_in<N0, N1, N2, N3, N4>(shape, values...);
   }
 };
@@ -86,7 +84,7 @@ struct Stride {
   int64_t stride[5] = {};
 
   template <class... Values, detail::IfIntegers<Values...> = 0>
-  constexpr Stride(Values... values) {
+  TEGULA_UNWATCHED constexpr Stride(Values... values) {
     detail::fill_in<N0, N1, N2, N3, N4>(stride, values...);
   }
 };
@@ -145,7 +143,7 @@ class GlobalTensor {
   static constexpr const int64_t* staticShape = Sizes::staticShape;
   static constexpr const int64_t* staticStride = Strides::staticStride;
 
-  GlobalTensor(T* data = nullptr, const Shape& shape = Shape(), const Stride& stride = Stride())
+  TEGULA_UNWATCHED GlobalTensor(T* data = nullptr, const Shape& shape = Shape(), const Stride& stride = Stride())
       : data_(data), shape_(shape), stride_(stride) {}
 
   T* data() const { return data_; }
@@ -153,7 +151,7 @@ class GlobalTensor {
   int64_t GetStride(int dim) const { return stride_.stride[dim]; }
 
   void assign(T* data) { data_ = data; }
-  detail::sim::GlobalOperand operand() const {
+  TEGULA_UNWATCHED detail::sim::GlobalOperand operand() const {
     constexpr auto kType = detail::type_of<T>();
     return {data_, kType, detail::sim::Format(Order), shape_.shape, stride_.stride};
   }
@@ -193,17 +191,17 @@ struct Tile {
                 "a boxed tile must hold whole fractals");
 
   Tile() = default;
-  Tile(int64_t valid) {
+  TEGULA_UNWATCHED Tile(int64_t valid) {
     static_assert((ValidRows == DYNAMIC) != (ValidCols == DYNAMIC), "give one value for each DYNAMIC dimension");
     (ValidRows == DYNAMIC ? operand.valid_rows : operand.valid_cols) = valid;
   }
-  Tile(int64_t valid_rows, int64_t valid_cols) { SetValidShape(valid_rows, valid_cols); }
+  TEGULA_UNWATCHED Tile(int64_t valid_rows, int64_t valid_cols) { SetValidShape(valid_rows, valid_cols); }
 
   constexpr int GetValidRow() const { return ValidRows == DYNAMIC ? operand.valid_rows : ValidRows; }
   constexpr int GetValidCol() const { return ValidCols == DYNAMIC ? operand.valid_cols : ValidCols; }
-  void SetValidRow(int64_t rows) { operand.valid_rows = ValidRows == DYNAMIC ? rows : ValidRows; }
-  void SetValidCol(int64_t cols) { operand.valid_cols = ValidCols == DYNAMIC ? cols : ValidCols; }
-  void SetValidShape(int64_t rows, int64_t cols) { SetValidRow(rows), SetValidCol(cols); }
+  TEGULA_UNWATCHED void SetValidRow(int64_t rows) { operand.valid_rows = ValidRows == DYNAMIC ? rows : ValidRows; }
+  TEGULA_UNWATCHED void SetValidCol(int64_t cols) { operand.valid_cols = ValidCols == DYNAMIC ? cols : ValidCols; }
+  TEGULA_UNWATCHED void SetValidShape(int64_t rows, int64_t cols) { SetValidRow(rows), SetValidCol(cols); }
 
   T* data() const {
     const int64_t offset = operand.address == detail::sim::kUnassigned ? 0 : operand.address;
@@ -246,7 +244,7 @@ template <class T>
 inline constexpr bool is_global_data_v<T, std::void_t<decltype(T::layout)>> = true;
 
 template <class Object, class Address>
-void TASSIGN(Object& object, Address address) {
+TEGULA_UNWATCHED void TASSIGN(Object& object, Address address) {
   if constexpr (is_global_data_v<Object>) {
     object.assign(address);
   } else {
@@ -264,7 +262,7 @@ void TASSIGN(TileData& tile) {
 }
 
 template <class To, class From>
-void TRESHAPE(To& to, const From& from) {
+TEGULA_UNWATCHED void TRESHAPE(To& to, const From& from) {
   static_assert(To::Loc == From::Loc && To::isBoxedLayout == From::isBoxedLayout &&
                     To::Numel * sizeof(typename To::DType) == From::Numel * sizeof(typename From::DType),
                 "TRESHAPE needs tiles of one buffer and size, both boxed or both not");

@@ -48,58 +48,58 @@ constexpr sim::Op comparison(CmpMode mode) { return sim::Op(static_cast<int>(sim
 #define TEGULA_PTO_MAP(NAME, op, ...) detail::run::map(#NAME, detail::sim::Op::op, to.operand, __VA_ARGS__)
 #define TEGULA_PTO_PRECISION DivAlgorithm = DivAlgorithm::DEFAULT,
 
-#define TEGULA_PTO_UNARY(NAME, op, ...)     \
-  template <__VA_ARGS__ class To, class A>  \
-  void NAME(const To& to, const A& a) {     \
-    TEGULA_PTO_CHECK(NAME, op, To, A);      \
-    TEGULA_PTO_MAP(NAME, op, {&a.operand}); \
+#define TEGULA_PTO_UNARY(NAME, op, ...)                  \
+  template <__VA_ARGS__ class To, class A>               \
+  TEGULA_UNWATCHED void NAME(const To& to, const A& a) { \
+    TEGULA_PTO_CHECK(NAME, op, To, A);                   \
+    TEGULA_PTO_MAP(NAME, op, {&a.operand});              \
   }
 
-#define TEGULA_PTO_BINARY(NAME, op, ...)                  \
-  template <__VA_ARGS__ class To, class A, class B>       \
-  void NAME(const To& to, const A& a, const B& b) {       \
-    TEGULA_PTO_CHECK(NAME, op, To, A, B);                 \
-    TEGULA_PTO_MAP(NAME, op, {&a.operand}, {&b.operand}); \
+#define TEGULA_PTO_BINARY(NAME, op, ...)                             \
+  template <__VA_ARGS__ class To, class A, class B>                  \
+  TEGULA_UNWATCHED void NAME(const To& to, const A& a, const B& b) { \
+    TEGULA_PTO_CHECK(NAME, op, To, A, B);                            \
+    TEGULA_PTO_MAP(NAME, op, {&a.operand}, {&b.operand});            \
   }
 
-#define TEGULA_PTO_SCALAR(NAME, op, ...)                          \
-  template <__VA_ARGS__ class To, class A>                        \
-  void NAME(const To& to, const A& a, typename A::DType scalar) { \
-    TEGULA_PTO_CHECK(NAME, op, To, A);                            \
-    TEGULA_PTO_MAP(NAME, op, {&a.operand}, {nullptr, &scalar});   \
+#define TEGULA_PTO_SCALAR(NAME, op, ...)                                           \
+  template <__VA_ARGS__ class To, class A>                                         \
+  TEGULA_UNWATCHED void NAME(const To& to, const A& a, typename A::DType scalar) { \
+    TEGULA_PTO_CHECK(NAME, op, To, A);                                             \
+    TEGULA_PTO_MAP(NAME, op, {&a.operand}, {nullptr, &scalar});                    \
   }
 
-#define TEGULA_PTO_BINARY_WITH_SCRATCH(NAME, op, ...)                       \
-  template <__VA_ARGS__ class To, class A, class B, class Tmp>              \
-  void NAME(const To& to, const A& a, const B& b, const Tmp& tmp) {         \
-    TEGULA_PTO_CHECK(NAME, op, To, A, B);                                   \
-    TEGULA_PTO_MAP(NAME, op, {&a.operand}, {&b.operand}, {}, &tmp.operand); \
+#define TEGULA_PTO_BINARY_WITH_SCRATCH(NAME, op, ...)                                \
+  template <__VA_ARGS__ class To, class A, class B, class Tmp>                       \
+  TEGULA_UNWATCHED void NAME(const To& to, const A& a, const B& b, const Tmp& tmp) { \
+    TEGULA_PTO_CHECK(NAME, op, To, A, B);                                            \
+    TEGULA_PTO_MAP(NAME, op, {&a.operand}, {&b.operand}, {}, &tmp.operand);          \
   }
 
-#define TEGULA_PTO_SCALAR_WITH_SCRATCH(NAME, op, ...)                             \
-  template <__VA_ARGS__ class To, class A, class Tmp>                             \
-  void NAME(const To& to, const A& a, typename A::DType scalar, const Tmp& tmp) { \
-    TEGULA_PTO_CHECK(NAME, op, To, A);                                            \
-    TEGULA_PTO_MAP(NAME, op, {&a.operand}, {nullptr, &scalar}, {}, &tmp.operand); \
+#define TEGULA_PTO_SCALAR_WITH_SCRATCH(NAME, op, ...)                                              \
+  template <__VA_ARGS__ class To, class A, class Tmp>                                              \
+  TEGULA_UNWATCHED void NAME(const To& to, const A& a, typename A::DType scalar, const Tmp& tmp) { \
+    TEGULA_PTO_CHECK(NAME, op, To, A);                                                             \
+    TEGULA_PTO_MAP(NAME, op, {&a.operand}, {nullptr, &scalar}, {}, &tmp.operand);                  \
   }
 
 #define TEGULA_PTO_TERNARY(NAME, op, PARAMETERS, ...) \
   template <class To, class A = To, class B = To>     \
-  void NAME PARAMETERS {                              \
+  TEGULA_UNWATCHED void NAME PARAMETERS {             \
     TEGULA_PTO_CHECK(NAME, op, To, A, B);             \
     TEGULA_PTO_MAP(NAME, op, __VA_ARGS__);            \
   }
 
 #define TEGULA_PTO_PARTIAL(NAME, op)                                                       \
   template <class To, class A, class B>                                                    \
-  void NAME(const To& to, const A& a, const B& b) {                                        \
+  TEGULA_UNWATCHED void NAME(const To& to, const A& a, const B& b) {                       \
     TEGULA_PTO_CHECK(NAME, op, To, A, B);                                                  \
     detail::run::map_partly(#NAME, detail::sim::Op::op, to.operand, a.operand, b.operand); \
   }
 
 #define TEGULA_PTO_BROADCAST(NAME, op, each, ...)                                                                     \
   template <__VA_ARGS__ class To, class A, class B, class... Tmp>                                                     \
-  void NAME(const To& to, const A& a, const B& b, const Tmp&... tmp) {                                                \
+  TEGULA_UNWATCHED void NAME(const To& to, const A& a, const B& b, const Tmp&... tmp) {                               \
     TEGULA_PTO_CHECK(NAME, op, To, A, B);                                                                             \
     detail::run::map_broadcast(#NAME, detail::sim::Op::op, detail::sim::Each::each, to.operand, a.operand, b.operand, \
                                detail::run::OptionalTile{&tmp.operand...});                                           \
@@ -107,7 +107,7 @@ constexpr sim::Op comparison(CmpMode mode) { return sim::Op(static_cast<int>(sim
 
 #define TEGULA_PTO_REDUCTION(NAME, op, each)                                                                  \
   template <class To, class A, class... Tmp>                                                                  \
-  void NAME(const To& to, const A& a, const Tmp&... tmp) {                                                    \
+  TEGULA_UNWATCHED void NAME(const To& to, const A& a, const Tmp&... tmp) {                                   \
     TEGULA_PTO_CHECK(NAME, op, To, A);                                                                        \
     static_assert(sizeof...(Tmp) == 1 || detail::sim::Each::each == detail::sim::Each::col,                   \
                   #NAME " needs a scratch tile");                                                             \
@@ -117,13 +117,13 @@ constexpr sim::Op comparison(CmpMode mode) { return sim::Op(static_cast<int>(sim
 
 #define TEGULA_PTO_SEARCH(NAME, op, each)                                                                             \
   template <class Places, class A, class Tmp>                                                                         \
-  void NAME(const Places& places, const A& a, const Tmp& tmp) {                                                       \
+  TEGULA_UNWATCHED void NAME(const Places& places, const A& a, const Tmp& tmp) {                                      \
     static_assert(detail::kInUb<Places, A>, #NAME " needs Vec tiles");                                                \
     detail::run::reduce(#NAME, detail::sim::Op::op, detail::sim::Each::each, nullptr, &places.operand, a.operand,     \
                         &tmp.operand);                                                                                \
   }                                                                                                                   \
   template <class To, class Places, class A, class Tmp>                                                               \
-  void NAME(const To& to, const Places& places, const A& a, const Tmp& tmp) {                                         \
+  TEGULA_UNWATCHED void NAME(const To& to, const Places& places, const A& a, const Tmp& tmp) {                        \
     TEGULA_PTO_CHECK(NAME, op, To, A);                                                                                \
     detail::run::reduce(#NAME, detail::sim::Op::op, detail::sim::Each::each, &to.operand, &places.operand, a.operand, \
                         &tmp.operand);                                                                                \
@@ -263,7 +263,7 @@ void TCOLEXPAND(const To& to, const A& a) {
 }
 
 template <class To, class A>
-void TCVT(const To& to, const A& a, RoundMode mode, SaturationMode saturation = SaturationMode::ON) {
+TEGULA_UNWATCHED void TCVT(const To& to, const A& a, RoundMode mode, SaturationMode saturation = SaturationMode::ON) {
   static_assert(detail::kInUb<To, A>, "TCVT needs Vec tiles");
   detail::run::convert(to.operand, a.operand, detail::sim::Rounding(mode), saturation == SaturationMode::ON);
 }
