@@ -89,6 +89,16 @@ def test_a_compile_error_keeps_its_line(tmp_path, statement, message):
     assert "bad.cpp:5:" in str(caught.value)
 
 
+def test_a_file_may_have_its_own_detail_namespace(source):
+    source.write_text(
+        """#include <pto/pto-inst.hpp>
+        using namespace pto;
+        namespace detail { int number = 3; }
+        extern "C" int answer() { return detail::number; }"""
+    )
+    assert answer(source) == 3
+
+
 def test_a_missing_compiler_is_named(source, monkeypatch):
     monkeypatch.setenv("CXX", "no-such-c++")
     with pytest.raises(ascend.CompileError, match=r"'no-such-c\+\+' was not found; install GCC or Clang"):

@@ -15,7 +15,7 @@ inline constexpr int kCvMaxCores = 25;
 // The slot of a block's queues. Here a cube core and its vector cores always share their block's index.
 inline int TSYNC_CVID(int block, void* /*mailbox*/) { return block; }
 
-namespace detail {
+namespace tegula_detail {
 
 inline constexpr sim::Pipe kStorePipe = sim::kIsCube ? sim::Pipe::fix : sim::Pipe::mte3;
 
@@ -34,12 +34,12 @@ inline void wait_across(const char* name, sim::Pipe pipe, int id) {
   if (sim::kIsCube) run::wait_for_partner(name, pipe, id + 16);
 }
 
-}  // namespace detail
+}  // namespace tegula_detail
 
 // It takes the flags 11 to 14. Only the core's stores are known to have ended afterwards.
 template <SyncCoreType Cores = SyncCoreType::AIVOnly>
 void SYNCALL() {
-  using namespace detail;
+  using namespace tegula_detail;
   const auto join_own_kind = [](int id) {
     run::signal_cores("SYNCALL", kStorePipe, signal_config(0, id));
     run::wait_for_cores("SYNCALL", sim::Pipe::s, id);
@@ -60,7 +60,8 @@ void SYNCALL() {
 template <uint8_t FlagId, uint8_t Way, uint32_t SlotBytes, uint32_t Slots, uint32_t LocalSlots = 2,
           bool IsNoSplit = false, bool HasUnitFlag = false>
 class TPipe {
-  static_assert(Way == DIR_C2V_GM || Way == DIR_V2C_GM || (!detail::sim::kIsA5 && (Way == DIR_C2V || Way == DIR_V2C)),
+  static_assert(Way == DIR_C2V_GM || Way == DIR_V2C_GM ||
+                    (!tegula_detail::sim::kIsA5 && (Way == DIR_C2V || Way == DIR_V2C)),
                 "the simulator supports a TPipe only in one direction, through global memory");
   static_assert(Slots >= 1 && !IsNoSplit, "the simulator's TPipe needs a slot, and both vector cores");
 
@@ -71,33 +72,33 @@ class TPipe {
   static constexpr uint32_t SyncPeriod = Slots <= 2 ? Slots : Slots / 2;
 
   TPipe(void* slots, uint32_t vector_buffer, uint32_t cube_buffer)
-      : slots_(static_cast<char*>(slots)), local_buffer_(detail::sim::kIsCube ? cube_buffer : vector_buffer) {}
+      : slots_(static_cast<char*>(slots)), local_buffer_(tegula_detail::sim::kIsCube ? cube_buffer : vector_buffer) {}
   TPipe(const TPipe&) = delete;
   TPipe& operator=(const TPipe&) = delete;
 
   // The producer collects the signals that it did not need, so that none is left for the next kernel.
   ~TPipe() {
     for (; credits_ < allocated_ / SyncPeriod; ++credits_)
-      detail::wait_across("~TPipe", detail::kStorePipe, FlagId + 1);
+      tegula_detail::wait_across("~TPipe", tegula_detail::kStorePipe, FlagId + 1);
   }
 
   template <class T>
   T* allocate(TileSplitAxis split, int64_t rows, int64_t cols) {
     if (allocated_ >= Slots + credits_ * SyncPeriod) {
-      detail::wait_across("TALLOC", detail::kStorePipe, FlagId + 1);
+      tegula_detail::wait_across("TALLOC", tegula_detail::kStorePipe, FlagId + 1);
       ++credits_;
     }
     return share_of<T>(allocated_++, split, rows, cols);
   }
-  void push() { detail::signal_across("TPUSH", detail::kStorePipe, FlagId); }
+  void push() { tegula_detail::signal_across("TPUSH", tegula_detail::kStorePipe, FlagId); }
 
   template <class T>
   T* pop(TileSplitAxis split, int64_t rows, int64_t cols) {
-    detail::wait_across("TPOP", detail::sim::Pipe::mte2, FlagId);
+    tegula_detail::wait_across("TPOP", tegula_detail::sim::Pipe::mte2, FlagId);
     return share_of<T>(popped_++, split, rows, cols);
   }
   void free() {
-    if (++freed_ % SyncPeriod == 0) detail::signal_across("TFREE", detail::sim::Pipe::mte2, FlagId + 1);
+    if (++freed_ % SyncPeriod == 0) tegula_detail::signal_across("TFREE", tegula_detail::sim::Pipe::mte2, FlagId + 1);
   }
 
   uint64_t local_slot(uint64_t bytes) const { return local_buffer_ + popped_ % LocalSlots * bytes; }
@@ -116,14 +117,14 @@ class TPipe {
   uint64_t allocated_ = 0, credits_ = 0, popped_ = 0, freed_ = 0;
 };
 
-namespace detail {
+namespace tegula_detail {
 
 template <class TileData, TileSplitAxis Split>
 using SlotOf = GlobalTensor<
     typename TileData::DType, Shape<1, 1, 1, TileData::Rows, TileData::Cols>,
     Stride<1, 1, 1, int64_t{TileData::Cols} * (!sim::kIsCube && Split == TileSplitAxis::TILE_LEFT_RIGHT ? 2 : 1), 1>>;
 
-}  // namespace detail
+}  // namespace tegula_detail
 
 template <class Pipe, class Global, TileSplitAxis Split>
 void TALLOC(Pipe& pipe, Global& slot) {
@@ -134,7 +135,7 @@ void TALLOC(Pipe& pipe, Global& slot) {
 template <class Pipe, class Data, TileSplitAxis Split>
 void TPUSH(Pipe& pipe, [[maybe_unused]] Data& data) {
   if constexpr (is_tile_data_v<Data>) {
-    detail::SlotOf<Data, Split> slot;
+    tegula_detail::SlotOf<Data, Split> slot;
     TALLOC<Pipe, decltype(slot), Split>(pipe, slot);
     TSTORE(slot, data);
   }
@@ -145,7 +146,7 @@ void TPUSH(Pipe& pipe, [[maybe_unused]] Data& data) {
 template <class Pipe, class Data, TileSplitAxis Split>
 void TPOP(Pipe& pipe, Data& data) {
   if constexpr (is_tile_data_v<Data>) {
-    detail::SlotOf<Data, Split> slot;
+    tegula_detail::SlotOf<Data, Split> slot;
     TASSIGN(data, pipe.local_slot(Data::Numel * sizeof(typename Data::DType)));
     TPOP<Pipe, decltype(slot), Split>(pipe, slot);
     TLOAD(data, slot);

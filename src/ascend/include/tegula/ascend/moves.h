@@ -13,7 +13,7 @@ enum class TFillPadMode : uint8_t { Normal, InPlace, Expand };
 enum class AccPhase : uint8_t { Unspecified, Partial, Final, Unknown = Unspecified };
 enum class STPhase : uint8_t { Unspecified, Partial, Final };
 
-namespace detail {
+namespace tegula_detail {
 
 template <class A, class B>
 inline constexpr bool kSameSize = sizeof(typename A::DType) == sizeof(typename B::DType);
@@ -65,28 +65,28 @@ void multiply(const char* name, const C& c, const A& a, const B& b, run::Optiona
   run::multiply(name, c.operand, a.operand, b.operand, addend, sim::Phase(phase), is_one_row);
 }
 
-}  // namespace detail
+}  // namespace tegula_detail
 
 template <class TileData, class Global>
 TEGULA_UNWATCHED void TLOAD(const TileData& to, const Global& from) {
   static_assert(TileData::Loc == TileType::Vec || TileData::Loc == TileType::Mat, "TLOAD needs a Vec or Mat tile");
-  static_assert(detail::kSameSize<TileData, Global>, "TLOAD needs elements of one size");
-  static_assert(detail::has_transfer<TileData, Global>(true), "TLOAD cannot convert between these layouts");
-  static_assert(detail::sim::kIsA5 || TileData::Loc != TileType::Vec || TileData::Rows <= 4095,
+  static_assert(tegula_detail::kSameSize<TileData, Global>, "TLOAD needs elements of one size");
+  static_assert(tegula_detail::has_transfer<TileData, Global>(true), "TLOAD cannot convert between these layouts");
+  static_assert(tegula_detail::sim::kIsA5 || TileData::Loc != TileType::Vec || TileData::Rows <= 4095,
                 "TLOAD takes at most 4095 rows");
-  detail::run::load(to.operand, from.operand());
+  tegula_detail::run::load(to.operand, from.operand());
 }
 
 template <STPhase Phase, class TileData, class Global, AtomicType Atomic = AtomicType::AtomicNone,
           ReluPreMode Relu = ReluPreMode::NoRelu>
 TEGULA_UNWATCHED void TSTORE(const Global& to, const TileData& from) {
   static_assert(TileData::Loc == TileType::Vec || TileData::Loc == TileType::Acc ||
-                    (TileData::Loc == TileType::Mat && !detail::sim::kIsA5),
+                    (TileData::Loc == TileType::Mat && !tegula_detail::sim::kIsA5),
                 "TSTORE cannot read this buffer");
-  static_assert(detail::keeps_values<Global, TileData>(), "TSTORE cannot convert between these types");
-  static_assert(detail::has_transfer<TileData, Global>(false), "TSTORE cannot convert between these layouts");
-  detail::run::store(to.operand(), from.operand, detail::sim::Phase(Phase), Atomic == AtomicType::AtomicAdd,
-                     Relu == ReluPreMode::NormalRelu);
+  static_assert(tegula_detail::keeps_values<Global, TileData>(), "TSTORE cannot convert between these types");
+  static_assert(tegula_detail::has_transfer<TileData, Global>(false), "TSTORE cannot convert between these layouts");
+  tegula_detail::run::store(to.operand(), from.operand, tegula_detail::sim::Phase(Phase),
+                            Atomic == AtomicType::AtomicAdd, Relu == ReluPreMode::NormalRelu);
 }
 
 template <class TileData, class Global, AtomicType Atomic = AtomicType::AtomicNone,
@@ -96,15 +96,17 @@ TEGULA_UNWATCHED void TSTORE(const Global& to, const TileData& from) {
 }
 
 // Each takes a ReluPreMode, or an AccToVecMode and then a ReluPreMode, after its two types.
-#define TEGULA_PTO_MOVE(NAME, routine, PARAMETERS, ...)                                                      \
-  template <class To, class From, ReluPreMode Relu = ReluPreMode::NoRelu>                                    \
-  void NAME PARAMETERS {                                                                                     \
-    detail::run::routine(to.operand, from.operand,                                                           \
-                         detail::checked_move<To, From>(Relu, AccToVecMode::SingleModeVec0, __VA_ARGS__));   \
-  }                                                                                                          \
-  template <class To, class From, AccToVecMode Mode, ReluPreMode Relu = ReluPreMode::NoRelu>                 \
-  void NAME PARAMETERS {                                                                                     \
-    detail::run::routine(to.operand, from.operand, detail::checked_move<To, From>(Relu, Mode, __VA_ARGS__)); \
+#define TEGULA_PTO_MOVE(NAME, routine, PARAMETERS, ...)                                          \
+  template <class To, class From, ReluPreMode Relu = ReluPreMode::NoRelu>                        \
+  void NAME PARAMETERS {                                                                         \
+    tegula_detail::run::routine(                                                                 \
+        to.operand, from.operand,                                                                \
+        tegula_detail::checked_move<To, From>(Relu, AccToVecMode::SingleModeVec0, __VA_ARGS__)); \
+  }                                                                                              \
+  template <class To, class From, AccToVecMode Mode, ReluPreMode Relu = ReluPreMode::NoRelu>     \
+  void NAME PARAMETERS {                                                                         \
+    tegula_detail::run::routine(to.operand, from.operand,                                        \
+                                tegula_detail::checked_move<To, From>(Relu, Mode, __VA_ARGS__)); \
   }
 
 TEGULA_PTO_MOVE(TMOV, move, (const To& to, const From& from), 0, 0)
@@ -114,11 +116,12 @@ TEGULA_PTO_MOVE(TINSERT, insert, (const To& to, const From& from, uint16_t row, 
 
 template <TFillPadMode Mode = TFillPadMode::Normal, class To, class From>
 void TFILLPAD(const To& to, const From& from) {
-  static_assert(To::Loc == From::Loc && detail::kSameSize<To, From>, "TFILLPAD needs tiles of one buffer and type");
+  static_assert(To::Loc == From::Loc && tegula_detail::kSameSize<To, From>,
+                "TFILLPAD needs tiles of one buffer and type");
   static_assert(To::Loc == TileType::Mat || (To::Loc == TileType::Vec && To::PadVal != PadValue::Null),
                 "TFILLPAD needs a Mat tile, or a Vec tile with a PadValue");
   const char* name = Mode == TFillPadMode::InPlace ? "TFILLPAD_INPLACE" : "TFILLPAD";
-  detail::run::fill_padding(name, to.operand, from.operand);
+  tegula_detail::run::fill_padding(name, to.operand, from.operand);
 }
 
 template <class To, class From>
@@ -134,17 +137,17 @@ void TFILLPAD_EXPAND(const To& to, const From& from) {
 template <class TileData>
 void TEXPANDS(const TileData& to, typename TileData::DType scalar) {
   static_assert(TileData::Loc == TileType::Vec || TileData::Loc == TileType::Mat, "TEXPANDS needs a Vec or Mat tile");
-  detail::run::fill(to.operand, &scalar);
+  tegula_detail::run::fill(to.operand, &scalar);
 }
 
 #define TEGULA_PTO_PRODUCTS(NAME, is_one_row)                                              \
   template <AccPhase Phase = AccPhase::Unspecified, class C, class A, class B>             \
   void NAME(const C& c, const A& a, const B& b) {                                          \
-    detail::multiply(#NAME, c, a, b, nullptr, Phase, is_one_row);                          \
+    tegula_detail::multiply(#NAME, c, a, b, nullptr, Phase, is_one_row);                   \
   }                                                                                        \
   template <AccPhase Phase = AccPhase::Unspecified, class C, class A, class B>             \
   void NAME##_ACC(const C& c, const C& addend, const A& a, const B& b) {                   \
-    detail::multiply(#NAME "_ACC", c, a, b, &addend.operand, Phase, is_one_row);           \
+    tegula_detail::multiply(#NAME "_ACC", c, a, b, &addend.operand, Phase, is_one_row);    \
   }                                                                                        \
   template <AccPhase Phase = AccPhase::Unspecified, class C, class A, class B>             \
   void NAME##_ACC(const C& c, const A& a, const B& b) {                                    \
@@ -154,7 +157,7 @@ void TEXPANDS(const TileData& to, typename TileData::DType scalar) {
   void NAME##_BIAS(const C& c, const A& a, const B& b, const Bias& bias) {                 \
     static_assert(Bias::Loc == TileType::Bias && Bias::kType == C::kType,                  \
                   #NAME "_BIAS needs a Bias tile of the accumulator's type");              \
-    detail::multiply(#NAME "_BIAS", c, a, b, &bias.operand, Phase, is_one_row);            \
+    tegula_detail::multiply(#NAME "_BIAS", c, a, b, &bias.operand, Phase, is_one_row);     \
   }
 
 TEGULA_PTO_PRODUCTS(TMATMUL, false)

@@ -26,7 +26,8 @@ struct TileConfig {
   static constexpr int fractalABSize = 512, fractalCSize = 1024;
 };
 
-namespace detail {
+// Kernels say `using namespace pto`, and may have a `detail` of their own.
+namespace tegula_detail {
 
 namespace sim = tegula::ascend;
 namespace run = tegula::ascend::instruction;
@@ -63,7 +64,7 @@ TEGULA_UNWATCHED constexpr void fill_in(int64_t* dimensions, Values... values) {
 template <class... Values>
 using IfIntegers = std::enable_if_t<(std::is_convertible_v<Values, int64_t> && ...), int>;
 
-}  // namespace detail
+}  // namespace tegula_detail
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): kernels index these members
 
@@ -72,9 +73,9 @@ struct Shape {
   static constexpr int64_t staticShape[5] = {N0, N1, N2, N3, N4};
   int64_t shape[5] = {};
 
-  template <class... Values, detail::IfIntegers<Values...> = 0>
+  template <class... Values, tegula_detail::IfIntegers<Values...> = 0>
   TEGULA_UNWATCHED constexpr Shape(Values... values) {
-    detail::fill_in<N0, N1, N2, N3, N4>(shape, values...);
+    tegula_detail::fill_in<N0, N1, N2, N3, N4>(shape, values...);
   }
 };
 
@@ -83,15 +84,15 @@ struct Stride {
   static constexpr int64_t staticStride[5] = {N0, N1, N2, N3, N4};
   int64_t stride[5] = {};
 
-  template <class... Values, detail::IfIntegers<Values...> = 0>
+  template <class... Values, tegula_detail::IfIntegers<Values...> = 0>
   TEGULA_UNWATCHED constexpr Stride(Values... values) {
-    detail::fill_in<N0, N1, N2, N3, N4>(stride, values...);
+    tegula_detail::fill_in<N0, N1, N2, N3, N4>(stride, values...);
   }
 };
 
 // NOLINTEND(modernize-avoid-c-arrays)
 
-namespace detail {
+namespace tegula_detail {
 
 constexpr int64_t times(int64_t a, int64_t b) { return a == DYNAMIC || b == DYNAMIC ? DYNAMIC : a * b; }
 constexpr int64_t over(int64_t a, int64_t b) { return a == DYNAMIC ? DYNAMIC : a / b; }
@@ -124,13 +125,13 @@ struct OfMatrix {
   };
 };
 
-}  // namespace detail
+}  // namespace tegula_detail
 
 // The shape and the strides of a dense matrix.
 template <class T, int64_t Rows = DYNAMIC, int64_t Cols = DYNAMIC, Layout Order = Layout::ND>
-using TileShape2D = typename detail::OfMatrix<Shape, detail::matrix_shape, T, Rows, Cols, Order>::Type;
+using TileShape2D = typename tegula_detail::OfMatrix<Shape, tegula_detail::matrix_shape, T, Rows, Cols, Order>::Type;
 template <class T, int64_t Rows = DYNAMIC, int64_t Cols = DYNAMIC, Layout Order = Layout::ND>
-using BaseShape2D = typename detail::OfMatrix<Stride, detail::matrix_strides, T, Rows, Cols, Order>::Type;
+using BaseShape2D = typename tegula_detail::OfMatrix<Stride, tegula_detail::matrix_strides, T, Rows, Cols, Order>::Type;
 
 template <class T, class Sizes, class Strides, Layout Order = Layout::ND>
 class GlobalTensor {
@@ -151,9 +152,9 @@ class GlobalTensor {
   int64_t GetStride(int dim) const { return stride_.stride[dim]; }
 
   void assign(T* data) { data_ = data; }
-  TEGULA_UNWATCHED detail::sim::GlobalOperand operand() const {
-    constexpr auto kType = detail::type_of<T>();
-    return {data_, kType, detail::sim::Format(Order), shape_.shape, stride_.stride};
+  TEGULA_UNWATCHED tegula_detail::sim::GlobalOperand operand() const {
+    constexpr auto kType = tegula_detail::type_of<T>();
+    return {data_, kType, tegula_detail::sim::Format(Order), shape_.shape, stride_.stride};
   }
 
  private:
@@ -177,8 +178,8 @@ struct Tile {
   static constexpr bool isRowMajor = Outer == BLayout::RowMajor, isBoxedLayout = Inner != SLayout::NoneBox;
   static constexpr int RowStride = isRowMajor ? C : 1, ColStride = isRowMajor ? 1 : R;
 
-  static constexpr detail::sim::Type kType = detail::type_of<T>();
-  static constexpr detail::sim::Format kFormat = detail::format_of(Outer, Inner);
+  static constexpr tegula_detail::sim::Type kType = tegula_detail::type_of<T>();
+  static constexpr tegula_detail::sim::Format kFormat = tegula_detail::format_of(Outer, Inner);
   static constexpr int kFractalWidth = FractalBytes / 16 / sizeof(T);
 
   static_assert(R > 0 && C > 0 && ValidRows <= R && ValidCols <= C, "a tile's valid region must lie within it");
@@ -204,29 +205,36 @@ struct Tile {
   TEGULA_UNWATCHED void SetValidShape(int64_t rows, int64_t cols) { SetValidRow(rows), SetValidCol(cols); }
 
   T* data() const {
-    const int64_t offset = operand.address == detail::sim::kUnassigned ? 0 : operand.address;
-    return reinterpret_cast<T*>(detail::sim::tile_pointer_base() + offset);  // NOLINT(performance-no-int-to-ptr)
+    const int64_t offset = operand.address == tegula_detail::sim::kUnassigned ? 0 : operand.address;
+    return reinterpret_cast<T*>(tegula_detail::sim::tile_pointer_base() + offset);  // NOLINT(performance-no-int-to-ptr)
   }
 
   // The index counts elements in the order in which they lie.
   T GetValue(int64_t index) const {
     static_assert(Place == TileType::Vec, "GetValue needs a Vec tile");
     T value;
-    detail::run::read_element(operand, index, &value);
+    tegula_detail::run::read_element(operand, index, &value);
     return value;
   }
   void SetValue(int64_t index, T value) const {
     static_assert(Place == TileType::Vec, "SetValue needs a Vec tile");
-    detail::run::write_element(operand, index, &value);
+    tegula_detail::run::write_element(operand, index, &value);
   }
 
-  detail::sim::TileOperand operand = {
-      detail::sim::Space(Place), kType, kFormat, detail::sim::Pad(Padding), FractalBytes, R, C, ValidRows, ValidCols,
-      detail::sim::kUnassigned};
+  tegula_detail::sim::TileOperand operand = {tegula_detail::sim::Space(Place),
+                                             kType,
+                                             kFormat,
+                                             tegula_detail::sim::Pad(Padding),
+                                             FractalBytes,
+                                             R,
+                                             C,
+                                             ValidRows,
+                                             ValidCols,
+                                             tegula_detail::sim::kUnassigned};
 };
 
 template <class T, int Rows, int Cols, int ValidRows = Rows, int ValidCols = Cols>
-using TileLeft = Tile<TileType::Left, T, Rows, Cols, detail::sim::kIsA5 ? BLayout::ColMajor : BLayout::RowMajor,
+using TileLeft = Tile<TileType::Left, T, Rows, Cols, tegula_detail::sim::kIsA5 ? BLayout::ColMajor : BLayout::RowMajor,
                       ValidRows, ValidCols, SLayout::RowMajor>;
 template <class T, int Rows, int Cols, int ValidRows = Rows, int ValidCols = Cols>
 using TileRight = Tile<TileType::Right, T, Rows, Cols, BLayout::RowMajor, ValidRows, ValidCols, SLayout::ColMajor>;
@@ -250,7 +258,7 @@ TEGULA_UNWATCHED void TASSIGN(Object& object, Address address) {
   } else {
     static_assert(std::is_integral_v<Address> || std::is_enum_v<Address>,
                   "TASSIGN takes a tile's address as an integer");
-    const uint64_t above_base = static_cast<uint64_t>(address) - detail::sim::tile_pointer_base();
+    const uint64_t above_base = static_cast<uint64_t>(address) - tegula_detail::sim::tile_pointer_base();
     object.operand.address = static_cast<int64_t>(above_base >> 32 == 0 ? above_base : address);
   }
 }

@@ -24,7 +24,7 @@ using RemSAlgorithm = DivAlgorithm;
 using RsqrtAlgorithm = DivAlgorithm;
 using SqrtAlgorithm = DivAlgorithm;
 
-namespace detail {
+namespace tegula_detail {
 
 template <class... Tiles>
 inline constexpr bool kInUb = ((Tiles::Loc == TileType::Vec) && ...);
@@ -38,14 +38,15 @@ inline constexpr bool kCanMap =
 
 constexpr sim::Op comparison(CmpMode mode) { return sim::Op(static_cast<int>(sim::Op::eq) + static_cast<int>(mode)); }
 
-}  // namespace detail
+}  // namespace tegula_detail
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are parts of declarations
 
-#define TEGULA_PTO_CHECK(NAME, op, ...)                            \
-  static_assert(detail::kCanMap<detail::sim::Op::op, __VA_ARGS__>, \
+#define TEGULA_PTO_CHECK(NAME, op, ...)                                          \
+  static_assert(tegula_detail::kCanMap<tegula_detail::sim::Op::op, __VA_ARGS__>, \
                 #NAME " needs Vec tiles of one type, for which it is defined")
-#define TEGULA_PTO_MAP(NAME, op, ...) detail::run::map(#NAME, detail::sim::Op::op, to.operand, __VA_ARGS__)
+#define TEGULA_PTO_MAP(NAME, op, ...) \
+  tegula_detail::run::map(#NAME, tegula_detail::sim::Op::op, to.operand, __VA_ARGS__)
 #define TEGULA_PTO_PRECISION DivAlgorithm = DivAlgorithm::DEFAULT,
 
 #define TEGULA_PTO_UNARY(NAME, op, ...)                  \
@@ -90,43 +91,43 @@ constexpr sim::Op comparison(CmpMode mode) { return sim::Op(static_cast<int>(sim
     TEGULA_PTO_MAP(NAME, op, __VA_ARGS__);            \
   }
 
-#define TEGULA_PTO_PARTIAL(NAME, op)                                                       \
-  template <class To, class A, class B>                                                    \
-  TEGULA_UNWATCHED void NAME(const To& to, const A& a, const B& b) {                       \
-    TEGULA_PTO_CHECK(NAME, op, To, A, B);                                                  \
-    detail::run::map_partly(#NAME, detail::sim::Op::op, to.operand, a.operand, b.operand); \
+#define TEGULA_PTO_PARTIAL(NAME, op)                                                                     \
+  template <class To, class A, class B>                                                                  \
+  TEGULA_UNWATCHED void NAME(const To& to, const A& a, const B& b) {                                     \
+    TEGULA_PTO_CHECK(NAME, op, To, A, B);                                                                \
+    tegula_detail::run::map_partly(#NAME, tegula_detail::sim::Op::op, to.operand, a.operand, b.operand); \
   }
 
-#define TEGULA_PTO_BROADCAST(NAME, op, each, ...)                                                                     \
-  template <__VA_ARGS__ class To, class A, class B, class... Tmp>                                                     \
-  TEGULA_UNWATCHED void NAME(const To& to, const A& a, const B& b, const Tmp&... tmp) {                               \
-    TEGULA_PTO_CHECK(NAME, op, To, A, B);                                                                             \
-    detail::run::map_broadcast(#NAME, detail::sim::Op::op, detail::sim::Each::each, to.operand, a.operand, b.operand, \
-                               detail::run::OptionalTile{&tmp.operand...});                                           \
+#define TEGULA_PTO_BROADCAST(NAME, op, each, ...)                                                                    \
+  template <__VA_ARGS__ class To, class A, class B, class... Tmp>                                                    \
+  TEGULA_UNWATCHED void NAME(const To& to, const A& a, const B& b, const Tmp&... tmp) {                              \
+    TEGULA_PTO_CHECK(NAME, op, To, A, B);                                                                            \
+    tegula_detail::run::map_broadcast(#NAME, tegula_detail::sim::Op::op, tegula_detail::sim::Each::each, to.operand, \
+                                      a.operand, b.operand, tegula_detail::run::OptionalTile{&tmp.operand...});      \
   }
 
-#define TEGULA_PTO_REDUCTION(NAME, op, each)                                                                  \
-  template <class To, class A, class... Tmp>                                                                  \
-  TEGULA_UNWATCHED void NAME(const To& to, const A& a, const Tmp&... tmp) {                                   \
-    TEGULA_PTO_CHECK(NAME, op, To, A);                                                                        \
-    static_assert(sizeof...(Tmp) == 1 || detail::sim::Each::each == detail::sim::Each::col,                   \
-                  #NAME " needs a scratch tile");                                                             \
-    detail::run::reduce(#NAME, detail::sim::Op::op, detail::sim::Each::each, &to.operand, nullptr, a.operand, \
-                        detail::run::OptionalTile{&tmp.operand...});                                          \
+#define TEGULA_PTO_REDUCTION(NAME, op, each)                                                                   \
+  template <class To, class A, class... Tmp>                                                                   \
+  TEGULA_UNWATCHED void NAME(const To& to, const A& a, const Tmp&... tmp) {                                    \
+    TEGULA_PTO_CHECK(NAME, op, To, A);                                                                         \
+    static_assert(sizeof...(Tmp) == 1 || tegula_detail::sim::Each::each == tegula_detail::sim::Each::col,      \
+                  #NAME " needs a scratch tile");                                                              \
+    tegula_detail::run::reduce(#NAME, tegula_detail::sim::Op::op, tegula_detail::sim::Each::each, &to.operand, \
+                               nullptr, a.operand, tegula_detail::run::OptionalTile{&tmp.operand...});         \
   }
 
-#define TEGULA_PTO_SEARCH(NAME, op, each)                                                                             \
-  template <class Places, class A, class Tmp>                                                                         \
-  TEGULA_UNWATCHED void NAME(const Places& places, const A& a, const Tmp& tmp) {                                      \
-    static_assert(detail::kInUb<Places, A>, #NAME " needs Vec tiles");                                                \
-    detail::run::reduce(#NAME, detail::sim::Op::op, detail::sim::Each::each, nullptr, &places.operand, a.operand,     \
-                        &tmp.operand);                                                                                \
-  }                                                                                                                   \
-  template <class To, class Places, class A, class Tmp>                                                               \
-  TEGULA_UNWATCHED void NAME(const To& to, const Places& places, const A& a, const Tmp& tmp) {                        \
-    TEGULA_PTO_CHECK(NAME, op, To, A);                                                                                \
-    detail::run::reduce(#NAME, detail::sim::Op::op, detail::sim::Each::each, &to.operand, &places.operand, a.operand, \
-                        &tmp.operand);                                                                                \
+#define TEGULA_PTO_SEARCH(NAME, op, each)                                                                      \
+  template <class Places, class A, class Tmp>                                                                  \
+  TEGULA_UNWATCHED void NAME(const Places& places, const A& a, const Tmp& tmp) {                               \
+    static_assert(tegula_detail::kInUb<Places, A>, #NAME " needs Vec tiles");                                  \
+    tegula_detail::run::reduce(#NAME, tegula_detail::sim::Op::op, tegula_detail::sim::Each::each, nullptr,     \
+                               &places.operand, a.operand, &tmp.operand);                                      \
+  }                                                                                                            \
+  template <class To, class Places, class A, class Tmp>                                                        \
+  TEGULA_UNWATCHED void NAME(const To& to, const Places& places, const A& a, const Tmp& tmp) {                 \
+    TEGULA_PTO_CHECK(NAME, op, To, A);                                                                         \
+    tegula_detail::run::reduce(#NAME, tegula_detail::sim::Op::op, tegula_detail::sim::Each::each, &to.operand, \
+                               &places.operand, a.operand, &tmp.operand);                                      \
   }
 
 // NOLINTEND(bugprone-macro-parentheses)
@@ -243,8 +244,8 @@ void TDIVS(const To& to, typename To::DType scalar, const A& a) {
 
 template <class To, class A>
 void TAXPY(const To& to, const A& a, typename A::DType scalar) {
-  static_assert(detail::kInUb<To, A> && (To::kType == A::kType ||
-                                         (To::kType == detail::sim::Type::f32 && A::kType == detail::sim::Type::f16)),
+  static_assert(tegula_detail::kInUb<To, A> && (To::kType == A::kType || (To::kType == tegula_detail::sim::Type::f32 &&
+                                                                          A::kType == tegula_detail::sim::Type::f16)),
                 "TAXPY needs Vec tiles of one type, or adds half to float");
   const typename To::DType factor = scalar;
   TEGULA_PTO_MAP(TAXPY, mul_add, {&a.operand}, {nullptr, &factor}, {&to.operand});
@@ -253,19 +254,20 @@ void TAXPY(const To& to, const A& a, typename A::DType scalar) {
 template <class To, class A>
 void TROWEXPAND(const To& to, const A& a) {
   TEGULA_PTO_CHECK(TROWEXPAND, copy, To, A);
-  detail::run::broadcast("TROWEXPAND", detail::sim::Each::row, to.operand, a.operand);
+  tegula_detail::run::broadcast("TROWEXPAND", tegula_detail::sim::Each::row, to.operand, a.operand);
 }
 
 template <class To, class A>
 void TCOLEXPAND(const To& to, const A& a) {
   TEGULA_PTO_CHECK(TCOLEXPAND, copy, To, A);
-  detail::run::broadcast("TCOLEXPAND", detail::sim::Each::col, to.operand, a.operand);
+  tegula_detail::run::broadcast("TCOLEXPAND", tegula_detail::sim::Each::col, to.operand, a.operand);
 }
 
 template <class To, class A>
 TEGULA_UNWATCHED void TCVT(const To& to, const A& a, RoundMode mode, SaturationMode saturation = SaturationMode::ON) {
-  static_assert(detail::kInUb<To, A>, "TCVT needs Vec tiles");
-  detail::run::convert(to.operand, a.operand, detail::sim::Rounding(mode), saturation == SaturationMode::ON);
+  static_assert(tegula_detail::kInUb<To, A>, "TCVT needs Vec tiles");
+  tegula_detail::run::convert(to.operand, a.operand, tegula_detail::sim::Rounding(mode),
+                              saturation == SaturationMode::ON);
 }
 
 template <class To, class A, class Tmp, std::enable_if_t<is_tile_data_v<Tmp>, int> = 0>
@@ -277,72 +279,77 @@ void TCVT(const To& to, const A& a, const Tmp& /*tmp*/, RoundMode mode,
 // A mask has a bit for each element, from the low end of a row's first byte on.
 template <class Mask, class A, class B>
 void TCMP(const Mask& mask, const A& a, const B& b, CmpMode mode) {
-  static_assert(detail::kInUb<Mask, A, B> && A::kType == B::kType, "TCMP needs Vec tiles, and two of one type");
-  detail::run::compare("TCMP", detail::comparison(mode), mask.operand, a.operand, {&b.operand}, false);
+  static_assert(tegula_detail::kInUb<Mask, A, B> && A::kType == B::kType, "TCMP needs Vec tiles, and two of one type");
+  tegula_detail::run::compare("TCMP", tegula_detail::comparison(mode), mask.operand, a.operand, {&b.operand}, false);
 }
 
 template <class Mask, class A>
 void TCMPS(const Mask& mask, const A& a, typename A::DType scalar, CmpMode mode) {
-  static_assert(detail::kInUb<Mask, A>, "TCMPS needs Vec tiles");
-  detail::run::compare("TCMPS", detail::comparison(mode), mask.operand, a.operand, {nullptr, &scalar}, false);
+  static_assert(tegula_detail::kInUb<Mask, A>, "TCMPS needs Vec tiles");
+  tegula_detail::run::compare("TCMPS", tegula_detail::comparison(mode), mask.operand, a.operand, {nullptr, &scalar},
+                              false);
 }
 
 template <class Mask, class A, class B, std::enable_if_t<is_tile_data_v<B>, int> = 0>
 void TCMPS(const Mask& mask, const A& a, const B& b, CmpMode mode) {
-  static_assert(detail::kInUb<Mask, A, B> && A::kType == B::kType, "TCMPS needs Vec tiles, and two of one type");
-  detail::run::compare("TCMPS", detail::comparison(mode), mask.operand, a.operand, {&b.operand}, true);
+  static_assert(tegula_detail::kInUb<Mask, A, B> && A::kType == B::kType, "TCMPS needs Vec tiles, and two of one type");
+  tegula_detail::run::compare("TCMPS", tegula_detail::comparison(mode), mask.operand, a.operand, {&b.operand}, true);
 }
 
 template <class To, class Mask, class Tmp>
 void TSEL(const To& to, const Mask& mask, const To& a, const To& b, const Tmp& tmp) {
-  static_assert(detail::kInUb<To, Mask>, "TSEL needs Vec tiles");
-  detail::run::select("TSEL", to.operand, mask.operand, a.operand, {&b.operand}, tmp.operand);
+  static_assert(tegula_detail::kInUb<To, Mask>, "TSEL needs Vec tiles");
+  tegula_detail::run::select("TSEL", to.operand, mask.operand, a.operand, {&b.operand}, tmp.operand);
 }
 
 template <class To, class Mask, class A, class Tmp>
 void TSELS(const To& to, const Mask& mask, const A& a, const Tmp& tmp, typename A::DType scalar) {
-  static_assert(detail::kInUb<To, Mask, A> && To::kType == A::kType, "TSELS needs Vec tiles, and two of one type");
-  detail::run::select("TSELS", to.operand, mask.operand, a.operand, {nullptr, &scalar}, tmp.operand);
+  static_assert(tegula_detail::kInUb<To, Mask, A> && To::kType == A::kType,
+                "TSELS needs Vec tiles, and two of one type");
+  tegula_detail::run::select("TSELS", to.operand, mask.operand, a.operand, {nullptr, &scalar}, tmp.operand);
 }
 
 template <class To, class A, class Tmp>
 void TTRANS(const To& to, const A& a, const Tmp& tmp) {
   TEGULA_PTO_CHECK(TTRANS, copy, To, A);
-  detail::run::transpose(to.operand, a.operand, tmp.operand);
+  tegula_detail::run::transpose(to.operand, a.operand, tmp.operand);
 }
 
 template <class To, class A, class Indices, class Tmp>
 void TGATHER(const To& to, const A& a, const Indices& indices, const Tmp& tmp) {
   TEGULA_PTO_CHECK(TGATHER, copy, To, A);
-  static_assert(detail::kInUb<Indices> && Indices::kType >= detail::sim::Type::i16, "TGATHER needs integer indices");
-  detail::run::gather(to.operand, a.operand, indices.operand, tmp.operand);
+  static_assert(tegula_detail::kInUb<Indices> && Indices::kType >= tegula_detail::sim::Type::i16,
+                "TGATHER needs integer indices");
+  tegula_detail::run::gather(to.operand, a.operand, indices.operand, tmp.operand);
 }
 
 template <class To, class A, MaskPattern Pattern>
 void TGATHER(const To& to, const A& a) {
-  static_assert(detail::kInUb<To, A> && sizeof(typename To::DType) == sizeof(typename A::DType),
+  static_assert(tegula_detail::kInUb<To, A> && sizeof(typename To::DType) == sizeof(typename A::DType),
                 "TGATHER needs Vec tiles with elements of one size");
   constexpr int kPlace = static_cast<int>(Pattern);
   constexpr int kPeriod = Pattern == MaskPattern::P1111 ? 1 : Pattern <= MaskPattern::P1010 ? 2 : 4;
-  detail::run::gather_every(to.operand, a.operand, (kPlace + 2) % kPeriod, kPeriod);
+  tegula_detail::run::gather_every(to.operand, a.operand, (kPlace + 2) % kPeriod, kPeriod);
 }
 
 template <class To, class T, int Descends>
 void TCI(const To& to, T start) {
-  static_assert(detail::kInUb<To> && std::is_same_v<typename To::DType, T>, "TCI needs a Vec tile of its start's type");
-  detail::run::count_from(to.operand, &start, Descends != 0, nullptr);
+  static_assert(tegula_detail::kInUb<To> && std::is_same_v<typename To::DType, T>,
+                "TCI needs a Vec tile of its start's type");
+  tegula_detail::run::count_from(to.operand, &start, Descends != 0, nullptr);
 }
 
 template <class To, class Tmp, class T, int Descends>
 void TCI(const To& to, T start, const Tmp& tmp) {
-  static_assert(detail::kInUb<To> && std::is_same_v<typename To::DType, T>, "TCI needs a Vec tile of its start's type");
-  detail::run::count_from(to.operand, &start, Descends != 0, &tmp.operand);
+  static_assert(tegula_detail::kInUb<To> && std::is_same_v<typename To::DType, T>,
+                "TCI needs a Vec tile of its start's type");
+  tegula_detail::run::count_from(to.operand, &start, Descends != 0, &tmp.operand);
 }
 
 template <class To, int IsUpper>
 void TTRI(const To& to, int diagonal) {
-  static_assert(detail::kInUb<To>, "TTRI needs a Vec tile");
-  detail::run::triangle(to.operand, IsUpper != 0, diagonal);
+  static_assert(tegula_detail::kInUb<To>, "TTRI needs a Vec tile");
+  tegula_detail::run::triangle(to.operand, IsUpper != 0, diagonal);
 }
 
 }  // namespace pto
