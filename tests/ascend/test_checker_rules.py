@@ -144,8 +144,11 @@ FOUR_BLOCKS = {
     "atomic sums do not race": """
         load(a, x); drain(); auto to = dense<float>(a, z); TSTORE<Row, decltype(to), AtomicType::AtomicAdd>(to, a);""",
     "a barrier of all cores orders blocks": """
-        load(a, x); drain(); store(z, a, 64 * block_idx); SYNCALL(); load(b, z, 64 * (3 - block_idx));""",
-    "but only the pipe that signals": """
+        load(a, x); drain(); store(z, a, 64 * block_idx); drain(); SYNCALL(); load(b, z, 64 * (3 - block_idx));""",
+    "but waits for no store": """
+        load(a, x); drain(); store(z, a, 64 * block_idx); SYNCALL();
+        load(b, z, 64 * (3 - block_idx));  // race""",
+    "a signal orders only its own pipe": """
         load(a, x); drain(); store(z, a, 64 * block_idx); signal_cores(PIPE_V, 0, 3); wait_flag_dev(3);
         load(b, z, 64 * (3 - block_idx));  // race""",
     "a barrier that one block skips": """
@@ -209,7 +212,7 @@ ONE_GROUP = {
     "sixteen may not, however soon they are taken": """
         for (int each = 0; each < 16; ++each) is_cube ? signal_cores(PIPE_FIX, 2, 1) : wait_flag_dev(1);  // flag""",
     "a barrier of both kinds": """
-        if (!is_cube) { load(a, x); drain(); store(z, a, 64 * own); }
+        if (!is_cube) { load(a, x); drain(); store(z, a, 64 * own); drain(); }
         SYNCALL<SyncCoreType::Mix>();
         if (is_cube) load(at<Nz<float, 16, 8>>(0), z);""",
 }

@@ -36,12 +36,12 @@ inline void wait_across(const char* name, sim::Pipe pipe, int id) {
 
 }  // namespace tegula_detail
 
-// It takes the flags 11 to 14. Only the core's stores are known to have ended afterwards.
+// It takes the flags 11 to 14. It waits for no pipe, so a store may still be on its way afterwards.
 template <SyncCoreType Cores = SyncCoreType::AIVOnly>
 void SYNCALL() {
   using namespace tegula_detail;
   const auto join_own_kind = [](int id) {
-    run::signal_cores("SYNCALL", kStorePipe, signal_config(0, id));
+    run::signal_cores("SYNCALL", sim::Pipe::s, signal_config(0, id));
     run::wait_for_cores("SYNCALL", sim::Pipe::s, id);
   };
   if (Cores != SyncCoreType::Mix) {
@@ -49,9 +49,9 @@ void SYNCALL() {
   } else if (sim::kIsCube) {
     wait_across("SYNCALL", sim::Pipe::s, 12);
     join_own_kind(11);
-    signal_across("SYNCALL", kStorePipe, 13);
+    signal_across("SYNCALL", sim::Pipe::s, 13);
   } else {
-    signal_across("SYNCALL", kStorePipe, 12);
+    signal_across("SYNCALL", sim::Pipe::s, 12);
     wait_across("SYNCALL", sim::Pipe::s, 13);
   }
 }
