@@ -187,6 +187,9 @@ CUBE_CORE = {
     "an accumulator must be written first": """
         TMATMUL_ACC(c, a, b); drain();
         store(z, c);  // uninitialized""",
+    "a fill of L1 ignores the valid region": """
+        TEXPANDS((at<Nz<half, 64, 16, 5, 7>>(8192)), 0); drain(); TMOV(a, at<Nz<half, 64, 16>>(8192)); drain();
+        TMATMUL(c, a, b); drain(); store(z, c);""",
     "an extraction stays in its tile": "TEXTRACT(a, staged, 16, 0);  // overflow",
     "and starts at a fractal": "TEXTRACT(a, staged, 0, 8);  // alignment",
     "an operand should too": "TEXTRACT((at<TileLeft<half, 16, 16>>(32)), staged);  // warns alignment",

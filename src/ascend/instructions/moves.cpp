@@ -113,7 +113,8 @@ void fill_padding(const char* name, Tile to, Tile from) {
 
 void fill(Tile to, const void* scalar) {
   Instruction call("TEXPANDS", pipe_that_fills(to));
-  const View destination = call.view(to);
+  View destination = call.view(to);
+  if (to.space == Space::l1) destination = destination.window(0, 0, to.rows, to.cols);
   call.run(Step::copy(destination, call.view({nullptr, scalar}, destination)));
 }
 
