@@ -124,6 +124,13 @@ void TFILLPAD(const To& to, const From& from) {
   tegula_detail::run::fill_padding(name, to.operand, from.operand);
 }
 
+// It has no default for the value, which leaves a call without template arguments to the form above.
+template <class TileData, PadValue Value>
+void TFILLPAD(const TileData& to, const TileData& from) {
+  static_assert(TileData::Loc == TileType::Mat && Value <= PadValue::Zero, "this TFILLPAD pads a Mat tile with zeros");
+  TFILLPAD(to, from);
+}
+
 template <class To, class From>
 void TFILLPAD_INPLACE(const To& to, const From& from) {
   TFILLPAD<TFillPadMode::InPlace>(to, from);
