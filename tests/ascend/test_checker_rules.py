@@ -97,6 +97,9 @@ UNDEFINED_DATA = {
         auto mask = at<Vec<uint8_t, 1, 32>>(1024); TEXPANDS(mask, 254); load(a, x); drain();
         TSEL(c, mask, a, b, at<Row>(2048)); drain(); c.GetValue(1);
         c.GetValue(8);  // uninitialized""",
+    "a power of integers spares its scratch tile": """
+        auto base = at<Vec<int32_t, 1, 64>>(0); load(base, x); load(c, x); drain(); TPOW(base, base, base, c); drain();
+        store(z, c);""",
     "a gather follows its indices": """
         auto places = at<Vec<int32_t, 1, 8>>(1024); TCI<decltype(places), int32_t, 0>(places, 4);
         load(at<Vec<float, 1, 8>>(0), x); drain();

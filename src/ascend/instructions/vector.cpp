@@ -43,6 +43,7 @@ void map(const char* name, Op op, Tile to, Operand a, Operand b, Operand c, Opti
       step.from[step.source_count++] = call.view(operand, step.to);
   }
   call.run(step, scratch != nullptr);
+  if (op == Op::pow && !is_float(to.type)) return;
   call.clobber(scratch, op == Op::rsqrt ? kBlockBytes : row_bytes(step.to), step.to);
 }
 
