@@ -3,6 +3,7 @@
 #include <cstring>
 #include <mutex>
 
+#include "ascend/check/line_table.h"
 #include "ascend/machine/core.h"
 #include "ascend/machine/scheduler.h"
 #include "ascend/session.h"
@@ -91,6 +92,7 @@ void run(Machine& machine, const LaunchRequest& request, const Arguments& argume
 
 bool register_entry(const char* unit, const char* closure, bool is_cube, Entry entry) noexcept {
   Entries::all().add(unit, closure, is_cube, entry);
+  keep_lines_of(reinterpret_cast<std::uintptr_t>(entry));
   return true;
 }
 

@@ -58,7 +58,8 @@ def test_processes_share_a_cache_and_mend_it(source, cache):
     assert in_a_process() == "1\n"
 
 
-def test_a_finding_names_a_file_with_any_name(source):
+@pytest.mark.parametrize("deletes_cache", [False, True])
+def test_a_finding_names_a_file_with_any_name(source, cache, deletes_cache):
     source.write_text(
         """#include <pto/pto-inst.hpp>
         __global__ AICORE void bad() {
@@ -66,8 +67,11 @@ def test_a_finding_names_a_file_with_any_name(source):
         }
         extern "C" void launch() { bad<<<1, nullptr, nullptr>>>(); }"""
     )
+    library = ascend.load(source, kind="vector")
+    if deletes_cache:
+        shutil.rmtree(cache)
     with pytest.raises(ascend.KernelError) as caught:
-        ascend.load(source, kind="vector").launch()
+        library.launch()
     assert [(finding.file, finding.line) for finding in caught.value.findings] == [(str(source), 3)]
 
 

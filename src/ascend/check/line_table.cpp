@@ -4,11 +4,13 @@
 #include <fcntl.h>
 #include <link.h>
 #include <spawn.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <map>
+#include <mutex>
 
 #include "ascend/text.h"
 
@@ -32,14 +34,49 @@ Key key_of(std::uintptr_t return_address) {
   return {path, return_address - 1 - library->l_addr};
 }
 
+// A mapping outlives its file's name, and unlike an open file counts against no small limit.
+class KeptFiles {
+ public:
+  static KeptFiles& all() {
+    static KeptFiles files;
+    return files;
+  }
+
+  void add(const std::string& path) {
+    const std::scoped_lock lock(mutex_);
+    const int file = contents_.contains(path) ? -1 : open(path.c_str(), O_RDONLY | O_CLOEXEC);
+    if (file < 0) return;
+    const std::size_t bytes = lseek(file, 0, SEEK_END);
+    const void* start = mmap(nullptr, bytes, PROT_READ, MAP_PRIVATE, file, 0);
+    if (start != MAP_FAILED) contents_[path] = {static_cast<const char*>(start), bytes};
+    close(file);
+  }
+
+  // An open copy if the file is gone, and otherwise negative.
+  int stand_in_for(const std::string& path) {
+    const std::scoped_lock lock(mutex_);
+    if (!contents_.contains(path) || access(path.c_str(), R_OK) == 0) return -1;
+    const int copy = memfd_create("kernels", MFD_CLOEXEC);
+    const std::string_view content = contents_[path];
+    if (copy < 0 || ::write(copy, content.data(), content.size()) == std::ssize(content)) return copy;
+    close(copy);
+    return -1;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<std::string, std::string_view> contents_;
+};
+
 // Empty if the program cannot be run.
-std::string output_of(std::vector<std::string> words) {
+std::string output_of(std::vector<std::string> words, int input) {
   std::vector<char*> arguments(words.size() + 1);
   for (std::size_t place = 0; place < words.size(); ++place) arguments[place] = words[place].data();
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) return {};
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
+  if (input >= 0) posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
   posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
   posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
   pid_t child = 0;
@@ -74,16 +111,23 @@ void record(const std::string& library, const std::string& output) {
 
 }  // namespace
 
+void keep_lines_of(std::uintptr_t code) { KeptFiles::all().add(key_of(code).first); }
+
 void look_up_lines(std::span<const std::uintptr_t> return_addresses) {
   std::map<std::string, std::vector<std::string>> commands;
   for (const std::uintptr_t address : return_addresses) {
     const Key key = address == 0 ? Key{} : key_of(address);
     if (key.first.empty() || !known_lines().try_emplace(key).second) continue;
     std::vector<std::string>& command = commands[key.first];
-    if (command.empty()) command = {"addr2line", "--addresses", "--inlines", "--exe=" + key.first};
+    if (command.empty()) command = {"addr2line", "--addresses", "--inlines"};
     command.push_back(text(std::hex, key.second));
   }
-  for (const auto& [library, command] : commands) record(library, output_of(command));
+  for (auto& [library, command] : commands) {
+    const int copy = KeptFiles::all().stand_in_for(library);
+    command.insert(command.begin() + 1, "--exe=" + (copy < 0 ? library : "/proc/self/fd/0"));
+    record(library, output_of(command, copy));
+    if (copy >= 0) close(copy);
+  }
 }
 
 std::vector<Place> lines_of(std::uintptr_t return_address) {
