@@ -2,6 +2,7 @@
 
 import os
 import platform
+import shlex
 import shutil
 import subprocess
 import sys
@@ -56,6 +57,12 @@ def test_processes_share_a_cache_and_mend_it(source, cache):
     [library] = cache.glob("*.so")
     library.write_bytes(library.read_bytes()[:9000])
     assert in_a_process() == "1\n"
+
+
+def test_a_build_outlives_its_cache(source, cache, monkeypatch):
+    script = 'case "$*" in *.ii*) rm -rf "$TEGULA_CACHE_DIR";; esac; exec c++ "$@"'
+    monkeypatch.setenv("CXX", shlex.join(["sh", "-c", script, "sh"]))
+    assert answer(source) == 1
 
 
 @pytest.mark.parametrize("deletes_cache", [False, True])

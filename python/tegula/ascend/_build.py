@@ -63,6 +63,14 @@ def _is_intact(library: Path) -> bool:
     return content == _sealed(content[: -hashlib.sha256().digest_size])
 
 
+def _publish(library: Path, content: bytes) -> None:
+    library.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=library.parent) as beside:
+        staged = Path(beside, library.name)
+        staged.write_bytes(content)
+        staged.replace(library)
+
+
 class Unit:
     """A file after preprocessing, which settles all that its object depends on."""
 
@@ -147,12 +155,12 @@ class Unit:
         if _is_intact(library):
             return library
         folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(library.with_suffix(".lock")), tempfile.TemporaryDirectory(dir=folder) as work:
+        # The work is done elsewhere, since the cache may be deleted meanwhile.
+        with FileLock(library.with_suffix(".lock")), tempfile.TemporaryDirectory() as work:
             if not _is_intact(library):
                 parts = [self.build_object(Path(work), True), _native.installed_file("lib/libtegula_ascend.so")]
                 built = Path(work, "unit.so")
                 link = [*self._compiler.command, "-shared", "-Wl,-Bsymbolic,-z,defs"]
                 run_tool(f"link {self.path}", *link, *parts, "-o", built)
-                built.write_bytes(_sealed(built.read_bytes()))
-                built.replace(library)
+                _publish(library, _sealed(built.read_bytes()))
         return library
