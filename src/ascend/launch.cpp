@@ -1,5 +1,7 @@
 // From a launcher's `<<<...>>>` to a run of the machine and its report.
 
+#include <pthread.h>
+
 #include <cstring>
 #include <mutex>
 
@@ -12,6 +14,12 @@ namespace tegula::ascend {
 namespace {
 
 constexpr Index kMostBlocks = 65535;
+
+// Kernels read block_idx as a plain variable, so the process has one machine at a time.
+std::mutex turn;
+// A fork takes a turn too, or its child could wait for a launch whose thread it lacks.
+[[maybe_unused]] const int fork_handlers =
+    pthread_atfork([] { turn.lock(); }, [] { turn.unlock(); }, [] { turn.unlock(); });
 
 class Entries {
  public:
@@ -101,8 +109,6 @@ void launch(const LaunchRequest& request) {
   Session& session = Session::of_this_thread();
   if (session.has_stopped) return;
 
-  // Kernels read block_idx as a plain variable, so the process has one machine at a time.
-  static std::mutex turn;
   const std::scoped_lock lock(turn);
   Chip chip = request.is_a5 ? kA5 : kA2A3;
   if (session.options.cores > 0) chip.cube_cores = session.options.cores;

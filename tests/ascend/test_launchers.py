@@ -148,6 +148,23 @@ def test_a_signal_that_raises_ends_a_launch(folder):
         signal.signal(signal.SIGINT, previous)
 
 
+def test_a_fork_during_another_threads_launch_can_launch(tmp_path):
+    (tmp_path / "long.cpp").write_text(LONG.source)
+    code = f"""if True:
+        import os, signal, threading, time, torch
+        from tegula import ascend
+        library = ascend.load("long.cpp", kind="vector", include_dirs=[{str(KERNELS)!r}], timeout=0.5)
+        spin = library.launch_kernel_{LONG.numbers["a spin"]}
+        threading.Thread(target=spin, args=(1, torch.zeros(1), None, None)).start()
+        time.sleep(0.2)
+        if os.fork() == 0:
+            signal.alarm(10)
+            os._exit(6 + len(spin(1, torch.ones(1), None, None)))
+        print(os.waitstatus_to_exitcode(os.wait()[1]))"""
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert done.stdout == "7\n", done.stderr
+
+
 def test_memory_does_not_grow_with_the_instructions(tmp_path):
     """The peak is a process's own, and other tests have raised this one's."""
     (tmp_path / "long.cpp").write_text(LONG.source)
