@@ -1,6 +1,7 @@
 // Kernels are compiled with sanitizers' instrumentation, but without their libraries. The build renames each call that
 // this inserts, and a few of the C library, to `tegula_` and the name less its underscores.
 
+#include <cstdlib>
 #include <cstring>
 
 #include "ascend/machine/core.h"
@@ -146,6 +147,10 @@ TEGULA_HOOK(void, ubsan_handle_missing_return)() {
   stop_program(Kind::trap, TEGULA_THIS_FRAME, "A function ends without returning its value.");
 }
 TEGULA_HOOK(void, abort)() { stop_program(Kind::trap, TEGULA_THIS_FRAME, "The program calls abort."); }
+TEGULA_HOOK(void, exit)(int status) {
+  if (!can_stop_program()) std::exit(status);
+  stop_program(Kind::trap, TEGULA_THIS_FRAME, text("The program calls exit(", status, ")."));
+}
 TEGULA_HOOK(void, assert_fail)(const char* condition) {
   stop_program(Kind::trap, TEGULA_THIS_FRAME, text("The assertion `", condition, "` fails."));
 }

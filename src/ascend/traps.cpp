@@ -22,6 +22,8 @@ void stop_program(Kind kind, const Frame* frame, std::string message) {
   std::abort();
 }
 
+bool can_stop_program() { return Core::running() != nullptr || guard != nullptr; }
+
 void trap(const char* reason) { stop_program(Kind::trap, TEGULA_THIS_FRAME, text(reason, '.')); }
 
 }  // namespace tegula::ascend

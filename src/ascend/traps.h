@@ -10,6 +10,8 @@ namespace tegula::ascend {
 // Ends the launch with a finding at the call that made this frame. Outside a launch it ends the guarded call, and
 // without one of those the process.
 [[noreturn]] void stop_program(Kind kind, const Frame* frame, std::string message);
+// Whether the process would outlive that.
+bool can_stop_program();
 
 }  // namespace tegula::ascend
 

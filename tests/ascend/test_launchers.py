@@ -101,6 +101,11 @@ def test_a_launcher_that_gives_up_spares_the_process(library, throws, message):
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
 
 
+def test_so_does_one_that_exits(library):
+    with pytest.raises(ascend.KernelError, match=r"calls exit\(3\)"):
+        library.leave(3)
+
+
 def test_threads_take_turns(library):
     tables = torch.zeros(4, 50, 3, dtype=torch.int64)
     threads = [threading.Thread(target=library.launch_indices, args=(50, table)) for table in tables]

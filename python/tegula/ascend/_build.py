@@ -20,7 +20,7 @@ from tegula.ascend._tokens import DEVICE_MARK, own_tokens
 
 # The sanitizers' hooks, and the few other functions that the simulator must see, are in src/ascend/hooks.cpp.
 _HOOK_PREFIXES = ("__tsan_", "__ubsan_", "__sanitizer_cov_")
-_HOOKED_FUNCTIONS = {"memcpy", "memmove", "memset", "abort", "__assert_fail", "rtGetC2cCtrlAddr"}
+_HOOKED_FUNCTIONS = {"memcpy", "memmove", "memset", "abort", "exit", "__assert_fail", "rtGetC2cCtrlAddr"}
 
 _LANGUAGE = ["-std=gnu++17", "-fPIC"]
 # Without optimisation every call has a frame and a line of its own, and a file compiles in a second or two.

@@ -4,6 +4,7 @@
 #include <runtime/rt.h>
 
 #include <cassert>
+#include <cstdlib>
 #include <pto/pto-inst.hpp>
 #include <stdexcept>
 
@@ -75,5 +76,7 @@ void give_up(bool throws) {
   if (throws) throw std::runtime_error("no such size");
   assert(throws);
 }
+
+void leave(int status) { std::exit(status); }
 
 }  // extern "C"
