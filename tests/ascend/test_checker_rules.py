@@ -116,6 +116,9 @@ SCALAR_CODE = {
     "a plain write before the start": "floats(z)[-1] = 1;  // out_of_bounds",
     "a read that straddles the end": "floats(z)[0] = *(int64_t*)(floats(x) + 255);  // out_of_bounds",
     "a half read past the end": "TEXPANDS((at<Vec<half, 1, 16>>(0)), ((half*)x)[512]);  // out_of_bounds",
+    "a constant half that is passed on races": """
+        load(a, x); drain(); store(z, a);
+        TEXPANDS((at<Vec<half, 1, 16>>(256)), ((const half*)z)[1]);  // race""",
     "a half write past the end": "half one = 1; ((half*)z)[512] = one;  // out_of_bounds",
     "a constant half written past the end": "const half one = 1; ((half*)z)[512] = one;  // out_of_bounds",
     "a read far away": "floats(z)[0] = floats(x)[int64_t{1} << 44];  // out_of_bounds",

@@ -21,8 +21,10 @@ class Float16 {
   constexpr explicit Float16(Float16<Other> value) : Float16(static_cast<float>(value)) {}
 
   // GCC instruments no trivial copy into or out of a call. These templates take its place, and the type stays trivial.
-  Float16(const Float16&) = default;
+  explicit Float16(const Float16&) = default;
   Float16& operator=(const Float16&) = default;
+  template <int = 0>
+  constexpr Float16(const Float16& other) : bits_(other.bits_) {}
   template <int = 0>
   constexpr Float16(Float16& other) : bits_(other.bits_) {}
   template <int = 0>
