@@ -119,6 +119,9 @@ SCALAR_CODE = {
     "a constant half that is passed on races": """
         load(a, x); drain(); store(z, a);
         TEXPANDS((at<Vec<half, 1, 16>>(256)), ((const half*)z)[1]);  // race""",
+    "a volatile half": """
+        auto* to = (volatile half*)z; half one = to[0]; one = to[1]; to[2] = one; to[3] = 1 + to[2]; to[4] = to[3];
+        to[512] = 1;  // out_of_bounds""",
     "a half write past the end": "half one = 1; ((half*)z)[512] = one;  // out_of_bounds",
     "a constant half written past the end": "const half one = 1; ((half*)z)[512] = one;  // out_of_bounds",
     "a read far away": "floats(z)[0] = floats(x)[int64_t{1} << 44];  // out_of_bounds",

@@ -33,6 +33,15 @@ class Float16 {
     return *this;
   }
 
+  // A built-in type may be volatile, as scalars in global memory often are.
+  template <int = 0>
+  Float16(const volatile Float16& other) : bits_(other.bits_) {}
+  template <int = 0>
+  void operator=(Float16 other) volatile {
+    bits_ = other.bits_;
+  }
+  operator float() const volatile { return from_bits(bits_); }
+
   static constexpr Float16 from_bits(std::uint16_t bits) {
     Float16 value(0);
     value.bits_ = bits;
