@@ -58,9 +58,7 @@ TEGULA_HOOK(void, sanitizer_cov_trace_pc)() {
   const Frame* frame = TEGULA_THIS_FRAME;
   Core* core = Core::with_stack_at(frame);
   if (core == nullptr) return;
-  if (address_of(frame) < core->stack().end - kDeepestStack) {
-    stop_program(Kind::overflow, frame, "The program's stack has grown past 1 MiB.");
-  }
+  if (address_of(frame) < core->stack().end - kDeepestStack) core->fail_for_stack(frame);
   if (!core->spend(1)) return;
   core->end_turn(core->enter("A branch", frame));
   core->leave();

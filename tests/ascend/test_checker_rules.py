@@ -140,6 +140,7 @@ SCALAR_CODE = {
         floats(z)[0] = a.data()[5];  // race""",
     "a division by zero": "floats(z)[0] = 7 / block_idx;  // trap",
     "an assertion": "assert(block_num == 2);  // trap",
+    "an array larger than the stack": "*(char*)__builtin_alloca(block_num << 24) = 1;  // overflow",
     "an endless recursion": """
         struct Deep { static int go(int n) { return n < 0 ? 0 : go(n + 1) + 1; } };  // overflow
         Deep::go(0);""",

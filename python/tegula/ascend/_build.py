@@ -26,6 +26,8 @@ _LANGUAGE = ["-std=gnu++17", "-fPIC"]
 # Without optimisation every call has a frame and a line of its own, and a file compiles in a second or two.
 _CODE = ["-O0", "-fno-omit-frame-pointer", "-fno-threadsafe-statics", "-fno-stack-protector", "-Wno-attributes"]
 _CHECKS = ["-fsanitize=thread,integer-divide-by-zero,return", "-fsanitize-coverage=trace-pc"]
+# An array of variable length could otherwise step over the end of its stack.
+_CHECKS += ["-fstack-clash-protection"]
 _GCC = ["-fsanitize=bounds", "--param=tsan-instrument-func-entry-exit=0", "-fno-gnu-unique", "-Wno-tsan"]
 _GCC += ["-Werror=frame-larger-than=1048576"]
 _CLANG = ["-fsanitize=array-bounds", "-mllvm", "-tsan-instrument-func-entry-exit=0", "-gdwarf-4"]

@@ -30,7 +30,9 @@ struct Frame {
   // Within this range of stack addresses.
   const Frame* caller_within(Range stack) const {
     const auto address = reinterpret_cast<Index>(caller);
-    return caller > this && address + Index{sizeof(Frame)} <= stack.end ? caller : nullptr;
+    // A fault's handler has a stack of its own.
+    const bool is_outer = caller > this || reinterpret_cast<Index>(this) >= stack.end;
+    return is_outer && address >= stack.begin && address <= stack.end - Index{sizeof(Frame)} ? caller : nullptr;
   }
 };
 

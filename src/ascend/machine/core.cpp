@@ -93,6 +93,10 @@ void Core::fail(Kind kind, SiteId site, std::string message) {
   stop();
 }
 
+void Core::fail_for_stack(const Frame* frame) {
+  fail(Kind::overflow, enter("A trap", frame), "The program's stack has grown past 1 MiB.");
+}
+
 void Core::stop() {
   machine_.is_stopped = true;
   while (true) fiber_.pause();

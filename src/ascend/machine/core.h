@@ -82,6 +82,7 @@ class Core {
   bool spend(int ticks) { return (ticks_left_ -= ticks) <= 0; }
   void end_turn(SiteId site);
   [[noreturn]] void fail(Kind kind, SiteId site, std::string message);
+  [[noreturn]] void fail_for_stack(const Frame* frame);
   [[noreturn]] void stop();
 
  private:

@@ -20,6 +20,9 @@ std::array<struct sigaction, NSIG> previous;
 std::atomic<bool> is_interrupted = false;
 std::optional<timer_t> alarm_clock;
 Range own_code;
+// For SIGSEGV alone, since a core that the alarm pauses keeps its handler's frame.
+std::array<std::byte, std::size_t{256} << 10> spare_stack;
+stack_t previous_stack;
 
 // It rings again and again, until it finds the program in its own code.
 void set_alarm(double seconds) {
@@ -70,6 +73,9 @@ void handle(int number, siginfo_t* info, void* context) {
   if (number == SIGINT || number == kAlarm || core == nullptr || info->si_code <= 0)
     return pass_on(number, info, context);
   if (number == SIGSEGV && core->machine().global.move_in(address_of(info->si_addr))) return;
+  if (const Index address = address_of(info->si_addr);
+      number == SIGSEGV && contains(core->stack(), {address, address + 1}))
+    core->fail_for_stack(&frame);
 
   const SiteId site = core->enter("A fault", &frame);
   if (number == SIGFPE) core->fail(Kind::trap, site, "An integer division overflows.");
@@ -85,8 +91,10 @@ FaultGuard::FaultGuard(Range program_code, double seconds) {
   own_code = program_code;
   struct sigaction action{};
   action.sa_sigaction = handle;
-  action.sa_flags = SA_SIGINFO;
+  const stack_t spare{spare_stack.data(), 0, spare_stack.size()};
+  sigaltstack(&spare, &previous_stack);
   for (const int number : kSignals) {
+    action.sa_flags = SA_SIGINFO | (number == SIGSEGV ? SA_ONSTACK : 0);
     sigaction(number, nullptr, &previous[number]);
     if (number != SIGINT || is_handled(previous[number])) sigaction(number, &action, nullptr);
   }
@@ -101,6 +109,7 @@ FaultGuard::FaultGuard(Range program_code, double seconds) {
 FaultGuard::~FaultGuard() {
   if (const auto timer = std::exchange(alarm_clock, std::nullopt)) timer_delete(*timer);
   for (const int number : kSignals) sigaction(number, &previous[number], nullptr);
+  sigaltstack(&previous_stack, nullptr);
 }
 
 bool FaultGuard::was_interrupted() { return is_interrupted; }

@@ -21,10 +21,12 @@ class Fiber {
   Range stack() const { return stack_.range(); }
 
  private:
+  static constexpr Index kGuardBytes = Index{128} << 10;
+
   static void start();
 
   std::function<void()> body_;
-  Pooled<kStackBytes> stack_;
+  Pooled<kStackBytes, 0, kGuardBytes> stack_;
   ucontext_t own_{}, outer_{};
   bool has_ended_ = false;
 };

@@ -8,8 +8,8 @@
 namespace tegula::ascend {
 
 // Open memory that is kept for the next core, because new pages cost more than most blocks do. Launches take turns, so
-// it needs no lock.
-template <Index Bytes, Index Alignment = 0>
+// it needs no lock. The first `Closed` bytes stay closed.
+template <Index Bytes, Index Alignment = 0, Index Closed = 0>
 class Pooled {
  public:
   Pooled() {
@@ -19,7 +19,7 @@ class Pooled {
       return;
     }
     mapping_ = Mapping(Bytes, Alignment);
-    if (!mapping_.open(mapping_.range())) throw std::bad_alloc();
+    if (!mapping_.open({range().begin + Closed, range().end})) throw std::bad_alloc();
   }
   ~Pooled() { unused().push_back(std::move(mapping_)); }
   Pooled(const Pooled&) = delete;
