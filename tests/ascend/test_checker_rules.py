@@ -263,3 +263,8 @@ def test_a_barrier_of_more_blocks_than_cores_says_why_it_hangs(folder):
     launch = GROUPS[1][0].launcher(folder, "a barrier of all cores orders blocks", cores=1)
     [report] = outcome(launch, 4, *torch.zeros(3, 256))
     assert "Only 2 of the 4 blocks run at once" in report.errors[0].message
+
+
+def test_a_race_names_an_earlier_plain_access(folder):
+    [report] = outcome(GROUPS[0][0].launcher(folder, "a plain write races with a load"), 1, *torch.zeros(3, 256))
+    assert "bytes 4 to 7 of `z`, which a plain access on S writes" in report.errors[0].message

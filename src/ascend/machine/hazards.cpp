@@ -57,8 +57,10 @@ void report_hazard(Machine& machine, const Access& present, const Access& earlie
     const auto verb = [](const Access& access) {
       return access.is_scratch ? "uses as scratch space" : access.mode == Access::Mode::read ? "reads" : "writes";
     };
-    return text(actor(present), ' ', verb(present), ' ', describe_bytes(offsets, memory), ", which ", actor(earlier),
-                ' ', verb(earlier), " at ", Findings::at(earlier.site), ". ");
+    std::string other = actor(earlier);
+    if (other.starts_with("A ")) other[0] = 'a';
+    return text(actor(present), ' ', verb(present), ' ', describe_bytes(offsets, memory), ", which ", other, ' ',
+                verb(earlier), " at ", Findings::at(earlier.site), ". ");
   };
   if (!is_same_core || pipe_of(present) != pipe_of(earlier)) {
     machine.findings.add(Kind::race, Severity::error, present.site, earlier.site,
