@@ -17,7 +17,8 @@ from tegula import ascend
 
 
 def load(kind="mixed", **options):
-    return ascend.load(KERNELS / "launches.cpp", kind={"append": "vector", "tell_indices": kind}, **options)
+    kinds = {"append": "vector", "put": "vector", "tell_indices": kind}
+    return ascend.load(KERNELS / "launches.cpp", kind=kinds, **options)
 
 
 @pytest.fixture(scope="module")
@@ -53,9 +54,16 @@ def test_memory_from_the_runtime_is_global_memory(library):
 
 
 def test_only_host_functions_are_offered(library):
-    assert dir(library) == ["add_up", "give_up", "launch_forms", "launch_indices", "launch_with_own_memory"]
+    launchers = ["launch_forms", "launch_indices", "launch_struct", "launch_with_own_memory"]
+    assert dir(library) == ["add_up", "give_up", *launchers, "leave"]
     with pytest.raises(AttributeError, match=r"no extern \"C\" host function 'tell_indices'; it has launch_indices"):
         library.tell_indices  # noqa: B018
+
+
+def test_a_kernel_takes_a_struct_that_holds_a_half(library):
+    values = torch.zeros(2)
+    library.launch_struct(values)
+    assert values.tolist() == [0, 1.5]
 
 
 GOOD = (True, -128, 2**32 - 1, -(2**40), 0.5, np.float32(0.25), torch.arange(5.0)[3:])

@@ -33,6 +33,13 @@ extern "C" __global__ AICORE void tell_indices(__gm__ int64_t* table) {
   table[3 * block_idx + seat] = 100 * block_num + own_side() + get_subblockid();
 }
 
+struct Tiling {
+  half scale;
+  int place;
+};
+
+__global__ AICORE void put(__gm__ float* list, Tiling tiling) { list[tiling.place] = tiling.scale; }
+
 template <int... Factors>
 void append_each(int32_t* list) {
   (outer::append<int32_t, Factors><<<1, nullptr, nullptr>>>(list, 1), ...);
@@ -67,6 +74,8 @@ void launch_with_own_memory(int32_t* list) {
   list[0] = static_cast<int32_t*>(memory)[1];
   aclrtFree(memory);
 }
+
+void launch_struct(float* list) { put<<<1, nullptr, nullptr>>>(list, Tiling{1.5, 1}); }
 
 double add_up(bool flag, int8_t small, uint32_t count, int64_t large, half narrow, float real, const float* data) {
   return static_cast<double>(flag) + small + count + large + narrow + real + (data == nullptr ? 0 : *data);

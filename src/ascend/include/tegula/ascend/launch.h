@@ -49,7 +49,9 @@ struct Launcher {
 
   template <class... Arguments>
   void operator()(Arguments... arguments) const {
-    static_assert((std::is_trivially_copyable_v<Arguments> && ...), "a kernel's arguments must be plain data");
+    // A struct that holds a `half` is not trivial to assign, but is to copy.
+    static_assert((std::is_trivially_copy_constructible_v<Arguments> && ...),
+                  "a kernel's arguments must be plain data");
     using Key = Registration<Closure, Arguments...>;
     static_cast<void>(Key::is_done);
     const std::array<Argument, 1 + sizeof...(Arguments)> values = {
