@@ -65,7 +65,8 @@ lint-ascend: .venv/lint.group
 	@mkdir -p build/lint-ascend
 	@for file in $(ASCEND_FILES); do \
 	  copy=build/lint-ascend/$$(tr / - <<<$$file); \
-	  sed -zE 's/([A-Za-z_:]+(<[^<;]*>)?)(\s*)<<<([^;]*)>>>/((void)std::make_tuple(\4), 0),\3 \1/g' $$file >$$copy; \
+	  sed -zE 's/([A-Za-z_:]+(<[^<;]*>)?)(\s*)<<<([^;]*)>>>(\s*\(([^()]|\([^()]*\))*\))/((void)std::make_tuple(\4),\3 \1\5)/g' \
+	    $$file >$$copy; \
 	  for core in '-D__DAV_VEC__ -D__CCE_AICORE__=220' '-D__DAV_CUBE__ -D__DAV_C310__ -D__CCE_AICORE__=310'; do \
 	    echo $$copy -- -std=c++17 $$core -I./$$(dirname $$file) -I./src/ascend/include -include tuple; \
 	  done; \

@@ -41,7 +41,7 @@ constexpr Index kDeepestStack = Index{1} << 20;
 }
 
 TEGULA_INLINE void check(const volatile void* pointer, std::size_t bytes, bool writes) {
-  const Frame* frame = TEGULA_THIS_FRAME;
+  const auto* frame = TEGULA_THIS_FRAME;
   Core* core = Core::with_stack_at(frame);
   const Range addresses{address_of(pointer), static_cast<Index>(address_of(pointer) + bytes)};
   if (core == nullptr || bytes == 0 || (addresses.size() > 0 && contains(core->stack(), addresses))) return;
@@ -55,7 +55,7 @@ TEGULA_INLINE void check(const volatile void* pointer, std::size_t bytes, bool w
 
 // At each branch of the program.
 TEGULA_HOOK(void, sanitizer_cov_trace_pc)() {
-  const Frame* frame = TEGULA_THIS_FRAME;
+  const auto* frame = TEGULA_THIS_FRAME;
   Core* core = Core::with_stack_at(frame);
   if (core == nullptr) return;
   if (address_of(frame) < core->stack().end - kDeepestStack) core->fail_for_stack(frame);

@@ -52,7 +52,7 @@ class Findings {
   static std::string at(SiteId site) { return text('\1', site, '\1'); }
 
   template <class Describe>
-  void add(Kind kind, Severity severity, SiteId site, SiteId other, Describe describe) {
+  void add(Kind kind, Severity severity, SiteId site, SiteId other, const Describe& describe) {
     if (!checks_ && severity != Severity::fatal && kind != Kind::overflow && kind != Kind::out_of_bounds) return;
     const auto [place, is_new] = places_.try_emplace({kind, site, other}, entries_.size());
     if (is_new) push({kind, severity, site, other, describe()});
@@ -60,7 +60,7 @@ class Findings {
   }
 
   template <class Describe>
-  void error(Kind kind, SiteId site, Describe describe) {
+  void error(Kind kind, SiteId site, const Describe& describe) {
     add(kind, Severity::error, site, 0, describe);
   }
 

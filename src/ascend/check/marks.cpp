@@ -125,7 +125,7 @@ Mark Marks::follow(const Step& marks, const Step& values, SiteId site) {
   // An element's bytes all get its mark.
   const auto results = Grid<std::uint64_t>::uninitialised(scratch, marks.to.rows.size, marks.to.cols.size);
   fill(results, [&](Index row, Index col) {
-    return 0x0101010101010101U * combine(marks, values, {from.data(), marks.source_count}, row, col);
+    return 0x0101010101010101U * combine(marks, values, std::span(from).first(marks.source_count), row, col);
   });
   write(marks.to, results);
   return kDefined;

@@ -47,10 +47,11 @@ std::span<const Conflict> Shadow::end() {
 // Makes a segment start at the offset, and returns its place.
 std::size_t Shadow::split(Page& page, Index offset) {
   if (offset == kPageBytes) return page.size();
-  const auto after = std::partition_point(page.begin(), page.end(), [&](Segment each) { return each.begin <= offset; });
+  const auto after =
+      std::partition_point(page.begin(), page.end(), [&](Segment each) { return Index{each.begin} <= offset; });
   const std::size_t place = after - page.begin();
   const Segment around = page[place - 1];
-  if (around.begin == offset) return place - 1;
+  if (Index{around.begin} == offset) return place - 1;
   ++histories_[around.history].segments;
   page.insert(after, {static_cast<std::uint32_t>(offset), around.history});
   return place;

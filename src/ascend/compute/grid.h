@@ -43,6 +43,7 @@ void with_wide_type(Type type, Function function) {
 template <class T, class Value>
 void fill(const Grid<T>& grid, Value value) {
   for (Index row = 0; row < grid.rows; ++row) {
+    // NOLINTNEXTLINE(bugprone-signed-char-misuse): an int8_t is a number here
     for (Index col = 0; col < grid.cols; ++col) grid[row][col] = static_cast<T>(value(row, col));
   }
 }

@@ -30,8 +30,8 @@ struct Step {
 
   static Step copy(const View& to, const View& from) { return {Kind::map, Op::copy, to, {from}}; }
 
-  std::span<View> sources() { return {from.data(), source_count}; }
-  std::span<const View> sources() const { return {from.data(), source_count}; }
+  std::span<View> sources() { return std::span(from).first(source_count); }
+  std::span<const View> sources() const { return std::span(from).first(source_count); }
 
   Kind kind = Kind::map;
   Op op = Op::copy;
@@ -40,7 +40,7 @@ struct Step {
   bool is_atomic = false;     // it adds to its destination
   Phase phase = Phase::none;  // of the unit flag
   Pad padding = Pad::none;    // what it writes, if that is only padding
-  std::uint8_t source_count = 0;
+  int source_count = 0;
   Index parameter = 0;
   View to;
   std::array<View, 3> from;

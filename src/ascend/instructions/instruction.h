@@ -21,7 +21,7 @@ class Instruction {
   bool can_use(Pipe pipe);
 
   // The tile's valid region.
-  View view(const TileOperand& tile);
+  View view(const TileOperand& given);
   // The same place and layout, with the sizes of another view.
   View view(const TileOperand& tile, const View& shape) {
     return view(tile).window(0, 0, shape.rows.size, shape.cols.size);

@@ -37,8 +37,9 @@ Accessor::Target Accessor::target_of(const View& view, bool writes) {
   if (view.space == Space::constant) return {{INT64_MIN, INT64_MAX}};
   if (is_on_chip(view.space)) {
     const int seat = view.seat < 0 ? seat_of_lane(access_.moment.lane) : view.seat;
-    if (!buffers_[seat] || (view.space == Space::ub) == (seat == kCubeSeat)) return {.name = name_of(view.space)};
-    Buffers& buffers = *buffers_[seat];
+    std::optional<Buffers>& seated = buffers_[seat];
+    if (!seated || (view.space == Space::ub) == (seat == kCubeSeat)) return {.name = name_of(view.space)};
+    Buffers& buffers = *seated;
     const Range limits{0, machine_.chip.capacity[number_of(view.space)]};
     return {limits, buffers.start_of(view.space), 0, &buffers.shadow_of(view.space), &buffers, name_of(view.space)};
   }

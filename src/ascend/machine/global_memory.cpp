@@ -82,7 +82,8 @@ void GlobalMemory::place_windows(std::span<Region* const> regions) {
   const auto room_for = [](const Region* region) { return round_up(region->real.size() + kCacheLine, page_bytes()); };
   Index gap = 2 * kWidestGap;
   while (windows_.range().size() == 0) {
-    if (regions.empty() || (gap /= 2) < page_bytes()) return;
+    gap /= 2;
+    if (regions.empty() || gap < page_bytes()) return;
     Index bytes = 0;
     for (const Region* region : regions) bytes += room_for(region) + 2 * gap;
     windows_ = Mapping(bytes);

@@ -14,6 +14,7 @@ class Float16 {
  public:
   Float16() = default;
 
+  // NOLINTNEXTLINE(modernize-use-constraints): kernels are C++17
   template <class Number, std::enable_if_t<std::is_arithmetic_v<Number> || std::is_enum_v<Number>, int> = 0>
   constexpr Float16(Number value) : bits_(encode(static_cast<double>(value))) {}
 

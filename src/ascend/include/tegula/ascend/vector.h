@@ -29,12 +29,16 @@ namespace tegula_detail {
 template <class... Tiles>
 inline constexpr bool kInUb = ((Tiles::Loc == TileType::Vec) && ...);
 
-template <sim::Op Operation, class To, class... From>
-inline constexpr bool kCanMap =
-    kInUb<To, From...> && ((To::kType == From::kType) && ...) &&
-    (To::kType < sim::Type::i8
-         ? Operation != sim::Op::bit_not && (Operation<sim::Op::bit_and || Operation> sim::Op::shr)
-         : (Operation<sim::Op::exp || Operation> sim::Op::reciprocal) && Operation != sim::Op::exp_sub);
+constexpr bool is_defined(sim::Op op, sim::Type type) {
+  const bool needs_integers = op == sim::Op::bit_not || (op >= sim::Op::bit_and && op <= sim::Op::shr);
+  const bool needs_floats = op == sim::Op::exp_sub || (op >= sim::Op::exp && op <= sim::Op::reciprocal);
+  return type < sim::Type::i8 ? !needs_integers : !needs_floats;
+}
+
+template <class To, class... From>
+constexpr bool can_map(sim::Op op) {
+  return kInUb<To, From...> && ((To::kType == From::kType) && ...) && is_defined(op, To::kType);
+}
 
 constexpr sim::Op comparison(CmpMode mode) { return sim::Op(static_cast<int>(sim::Op::eq) + static_cast<int>(mode)); }
 
@@ -43,7 +47,7 @@ constexpr sim::Op comparison(CmpMode mode) { return sim::Op(static_cast<int>(sim
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are parts of declarations
 
 #define TEGULA_PTO_CHECK(NAME, op, ...)                                          \
-  static_assert(tegula_detail::kCanMap<tegula_detail::sim::Op::op, __VA_ARGS__>, \
+  static_assert(tegula_detail::can_map<__VA_ARGS__>(tegula_detail::sim::Op::op), \
                 #NAME " needs Vec tiles of one type, for which it is defined")
 #define TEGULA_PTO_MAP(NAME, op, ...) \
   tegula_detail::run::map(#NAME, tegula_detail::sim::Op::op, to.operand, __VA_ARGS__)
