@@ -202,8 +202,8 @@ CUBE_CORE = {
         TMATMUL(c, a, b); drain(); store(z, c);""",
     "padding in L1 may name its value": """
         auto part = at<Nz<half, 64, 16, 5, 7>>(8192); load(part, x);
-        TFILLPAD<decltype(part), PadValue::Zero>(part, part); drain(); TMOV(a, part); drain();
-        TMATMUL(c, a, b); drain(); store(z, c);""",
+        TFILLPAD<decltype(part), PadValue::Zero>(part, part); TFILLPAD<decltype(part)>(part, part); drain();
+        TMOV(a, part); drain(); TMATMUL(c, a, b); drain(); store(z, c);""",
     "an extraction stays in its tile": "TEXTRACT(a, staged, 16, 0);  // overflow",
     "and starts at a fractal": "TEXTRACT(a, staged, 0, 8);  // alignment",
     "an operand should too": "TEXTRACT((at<TileLeft<half, 16, 16>>(32)), staged);  // warns alignment",

@@ -124,9 +124,9 @@ void TFILLPAD(const To& to, const From& from) {
   tegula_detail::run::fill_padding(name, to.operand, from.operand);
 }
 
-// It has no default for the value, which leaves a call without template arguments to the form above.
-template <class TileData, PadValue Value>
-void TFILLPAD(const TileData& to, const TileData& from) {
+// Its type is never deduced, which leaves a call without template arguments to the form above.
+template <class TileData, PadValue Value = PadValue::Zero>
+void TFILLPAD(const std::decay_t<TileData>& to, const std::decay_t<TileData>& from) {
   static_assert(TileData::Loc == TileType::Mat && Value <= PadValue::Zero, "this TFILLPAD pads a Mat tile with zeros");
   TFILLPAD(to, from);
 }
