@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
@@ -34,6 +35,20 @@ def source(tmp_path):
 
 def answer(source, **options):
     return ascend.load(source, kind="vector", **options).answer().returned
+
+
+def test_the_manuals_first_kernel_prints_what_it_says(tmp_path, monkeypatch):
+    manual = (KERNELS.parents[2] / "docs" / "ascend.md").read_text(encoding="utf-8")
+    kernel, call, output = re.findall(r"(?s)```\w+\n(.*?)```", manual)[:3]
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "twice.cpp").write_text(kernel)
+    with pytest.raises(ascend.KernelError) as caught:
+        exec(call, {})
+    assert f"KernelError: {caught.value}".replace(f"{tmp_path}/", "").split() == output.split()
+
+    flags = "set_flag(PIPE_MTE2, PIPE_V, EVENT_ID0); wait_flag(PIPE_MTE2, PIPE_V, EVENT_ID0);"
+    (tmp_path / "twice.cpp").write_text(kernel.replace("TADD(", flags + "TADD("))
+    exec(call, {})
 
 
 def test_the_cache_follows_headers_and_macros(source, cache):
