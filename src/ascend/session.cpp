@@ -39,6 +39,8 @@ Report::Report(const char* kernel, const Machine& machine)
   report_.finding_count = findings_.size();
   std::copy(machine.instructions.begin(), machine.instructions.end(), report_.instructions);
   std::copy(machine.peak_bytes.begin(), machine.peak_bytes.end(), report_.peak_bytes);
+  report_.bytes_loaded = machine.bytes_loaded;
+  report_.bytes_stored = machine.bytes_stored;
   report_.trace = trace_.c_str();
 }
 

@@ -14,8 +14,8 @@ from tegula.ascend import _simulator
 from tegula.ascend._build import Unit
 from tegula.ascend._compiler import find_compiler
 from tegula.ascend._parameters import Parameter
-from tegula.ascend._reports import Finding, KernelError, KernelWarning, Reports
-from tegula.ascend._simulator import Options, Suppression
+from tegula.ascend._reports import KernelWarning, Reports, raise_errors
+from tegula.ascend._simulator import Options, Region, Suppression
 from tegula.ascend._target import Chip, Kinds
 
 _PathLike = str | os.PathLike[str]
@@ -23,13 +23,13 @@ _Suppress = str | tuple[str, int] | tuple[str, _PathLike, int]
 _MOST_CORES = 1024
 
 
-class _Prototype(ctypes.Structure):
+class Prototype(ctypes.Structure):
     _fields_ = (("types", ctypes.c_char_p), ("call", ctypes.c_void_p))
 
 
 class _Launcher:
     def __init__(
-        self, name: str, names: list[str], prototype: _Prototype, options: Options, suppressions: list[Suppression]
+        self, name: str, names: list[str], prototype: Prototype, options: Options, suppressions: list[Suppression]
     ) -> None:
         self._name, self._call, self._options, self._suppressions = name, prototype.call, options, suppressions
         types = prototype.types.decode()
@@ -48,16 +48,14 @@ class _Launcher:
             raise TypeError(f"{self!r} takes {len(self._parameters)} arguments, got {len(values)}")
         pairs = list(zip(self._parameters, values, strict=True))
         arguments = [parameter.convert(value) for parameter, value in pairs]
-        tensors = {f"`{parameter.name}`": value for parameter, value in pairs if isinstance(value, torch.Tensor)}
+        tensors = [
+            Region(f"`{parameter.name}`", value.data_ptr(), value.nbytes)
+            for parameter, value in pairs
+            if isinstance(value, torch.Tensor)
+        ]
         result = self._result.room_for_result()
         reports, failure = _simulator.run(self._call, arguments, result, tensors, self._options, self._suppressions)
-
-        errors = [finding for report in reports for finding in report.errors]
-        if failure:
-            errors.append(Finding("trap", "", 0, f"In {self._name}: {failure}", "", 0, 1))
-        if errors:
-            raise KernelError(errors, reports)
-        if doubts := [finding for report in reports for finding in report.warnings]:
+        if doubts := raise_errors(reports, failure and f"In {self._name}: {failure}"):
             warnings.warn(KernelWarning(doubts), stacklevel=2)
         reports.returned = self._result.result_in(result)
         return reports
@@ -69,7 +67,7 @@ class Library:
     def __init__(self, source: Path, built: ctypes.CDLL, options: Options, suppressions: list[Suppression]) -> None:
         self.__source = source
         self.__launchers = {
-            name: _Launcher(name, names, _Prototype.in_dll(built, f"tegula_prototype_{name}"), options, suppressions)
+            name: _Launcher(name, names, Prototype.in_dll(built, f"tegula_prototype_{name}"), options, suppressions)
             for name, names in json.loads(ctypes.c_char_p.in_dll(built, "tegula_launchers").value or b"").items()
         }
 
@@ -100,6 +98,22 @@ def _suppression(entry: object) -> Suppression:
     raise ValueError(f"suppress must be a list of {forms}; got {entry!r}")
 
 
+def options_for(
+    chip: Chip,
+    *,
+    check: bool = True,
+    debug: bool = False,
+    trace: bool = False,
+    cores: int | None = None,
+    timeout: float | None = None,
+) -> Options:
+    if cores is not None and not (isinstance(cores, int) and 1 <= cores <= _MOST_CORES):
+        raise ValueError(f"cores must be an integer from 1 to {_MOST_CORES}, got {cores!r}")
+    if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+        raise ValueError(f"timeout must be a number of seconds above 0, or None, got {timeout!r}")
+    return Options(bool(check), bool(debug), bool(trace), cores or chip.cube_cores, timeout or math.inf)
+
+
 def _absolute(path: _PathLike) -> Path:
     return Path(path).expanduser().absolute()
 
@@ -124,10 +138,7 @@ def load(
     with two vector cores. `timeout` is in seconds, for each launch. docs/ascend.md has the rest.
     """
     chip, kinds, source = Chip.named(soc), Kinds(kind), _absolute(path)
-    if cores is not None and not (isinstance(cores, int) and 1 <= cores <= _MOST_CORES):
-        raise ValueError(f"cores must be an integer from 1 to {_MOST_CORES}, got {cores!r}")
-    if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
-        raise ValueError(f"timeout must be a number of seconds above 0, or None, got {timeout!r}")
+    options = options_for(chip, check=check, debug=debug, trace=trace, cores=cores, timeout=timeout)
     if not isinstance(defines, Mapping | None):
         raise TypeError(f"defines must map the names of macros to their values, got {type(defines).__name__}")
     suppressions = [_suppression(entry) for entry in ([suppress] if isinstance(suppress, str) else suppress)]
@@ -136,6 +147,5 @@ def load(
         raise FileNotFoundError(f"there is no kernel file {source}")
 
     unit = Unit(source, find_compiler(), chip, kinds, defines or {}, map(_absolute, folders), debug)
-    options = Options(bool(check), bool(debug), bool(trace), cores or chip.cube_cores, timeout or math.inf)
     _simulator.library()
     return Library(source, ctypes.CDLL(str(unit.cached_library())), options, suppressions)

@@ -39,6 +39,9 @@ class LaunchReport:
     """For each buffer, the end of the highest range that any core touched."""
     instructions: Counter[str]
     """For each pipe, over all cores, without flags and barriers."""
+    bytes_loaded: int
+    bytes_stored: int
+    """What instructions moved from and to global memory."""
     _trace: bytes = field(repr=False)
 
     def write_trace(self, path: str | os.PathLike[str]) -> None:
@@ -79,3 +82,13 @@ class KernelWarning(UserWarning):
 
     def __str__(self) -> str:
         return _listing(self.findings)
+
+
+def raise_errors(reports: Reports, failure: str | None) -> list[Finding]:
+    """Returns the warnings, if there are no errors. `failure` says why the launcher did not return."""
+    errors = [finding for report in reports for finding in report.errors]
+    if failure:
+        errors.append(Finding("trap", "", 0, failure, "", 0, 1))
+    if errors:
+        raise KernelError(errors, reports)
+    return [finding for report in reports for finding in report.warnings]

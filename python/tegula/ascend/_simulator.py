@@ -4,11 +4,9 @@ import ctypes
 import functools
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from ctypes import POINTER, c_char_p, c_double, c_int, c_int64, c_size_t, c_void_p
 from typing import Any, NamedTuple
-
-import torch
 
 from tegula import _native
 from tegula.ascend._reports import Finding, LaunchReport, Reports
@@ -20,6 +18,12 @@ _BUFFERS = ("UB", "L1", "L0A", "L0B", "L0C", "BT")
 
 class Options(ctypes.Structure):
     _fields_ = (("check", c_int), ("debug", c_int), ("trace", c_int), ("cores", c_int), ("timeout", c_double))
+
+
+class Region(NamedTuple):
+    name: str
+    start: int
+    size: int
 
 
 class Suppression(NamedTuple):
@@ -50,6 +54,8 @@ class _Report(ctypes.Structure):
         ("error_count", c_size_t),
         ("instructions", c_int64 * len(_PIPES)),
         ("peak_bytes", c_int64 * len(_BUFFERS)),
+        ("bytes_loaded", c_int64),
+        ("bytes_stored", c_int64),
         ("trace", c_char_p),
     )
 
@@ -85,14 +91,24 @@ def _report(raw: _Report) -> LaunchReport:
     findings = [_finding(each) for each in raw.findings[: raw.finding_count]]
     errors, warnings = findings[: raw.error_count], findings[raw.error_count :]
     peaks, instructions = _counts(_BUFFERS, raw.peak_bytes), _counts(_PIPES, raw.instructions)
-    return LaunchReport(raw.kernel.decode(), raw.blocks, errors, warnings, peaks, instructions, raw.trace)
+    return LaunchReport(
+        raw.kernel.decode(),
+        raw.blocks,
+        errors,
+        warnings,
+        peaks,
+        instructions,
+        raw.bytes_loaded,
+        raw.bytes_stored,
+        raw.trace,
+    )
 
 
 def run(
     call: int,
     arguments: Sequence[Any],
     result: Any,
-    tensors: Mapping[str, torch.Tensor],
+    regions: Sequence[Region],
     options: Options,
     suppressions: Sequence[Suppression],
 ) -> tuple[Reports, str | None]:
@@ -101,8 +117,8 @@ def run(
     simulator.tegula_ascend_reset()
     try:
         simulator.tegula_ascend_current_options()[0] = options
-        for name, tensor in tensors.items():
-            simulator.tegula_ascend_register(tensor.data_ptr(), tensor.nbytes, name.encode())
+        for name, start, size in regions:
+            simulator.tegula_ascend_register(start, size, name.encode())
         for kind, file, line in suppressions:
             simulator.tegula_ascend_suppress(kind.encode(), os.fsencode(file), line)
         pointers = (c_void_p * len(arguments))(*map(ctypes.addressof, arguments))

@@ -24,12 +24,16 @@ class Chip:
             return cls(True, 28)
         raise ValueError(f"soc must be ascend910b, ascend910_93, ascend950 or a model of one, got {soc!r}")
 
+    @property
+    def architecture(self) -> str:
+        return "3510" if self.is_a5 else "2201"
+
     def macros(self, core: Core) -> dict[str, int]:
         """What the vendor's compiler and its usual options define."""
         unit = "VEC" if core == "vector" else "CUBE"
         generation = 310 if self.is_a5 else 220
         own = ["__DAV_C310__", "REGISTER_BASE"] if self.is_a5 else ["MEMORY_BASE"]
-        numbers = {"__CCE_AICORE__": generation, "__NPU_ARCH__": 3510 if self.is_a5 else 2201}
+        numbers = {"__CCE_AICORE__": generation, "__NPU_ARCH__": int(self.architecture)}
         return numbers | dict.fromkeys([f"__DAV_{unit}__", f"__DAV_C{generation}_{unit}__", *own], 1)
 
 

@@ -124,7 +124,11 @@ void Accessor::perform_whole(const Step& step, const Targets& targets) {
     const Target& target = targets.memories[place];
     operand(values, place).address =
         view.space == Space::constant ? address_of(&view.address) : view.address + target.to_home;
-    if (view.space == Space::global) machine_.lookahead.note_transfer(access_.site, operand(values, place));
+    if (view.space == Space::global) {
+      (place == 0 ? machine_.bytes_stored : machine_.bytes_loaded) +=
+          view.rows.size * view.cols.size * size_of(view.type);
+      machine_.lookahead.note_transfer(access_.site, operand(values, place));
+    }
     if (target.buffers == nullptr) continue;
     target.buffers->use(view.space, targets.bounds[place].end);
     Index& peak = machine_.peak_bytes[number_of(view.space)];

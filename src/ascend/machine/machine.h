@@ -27,6 +27,7 @@ struct Machine {
 
   std::array<Index, kPipes> instructions{};
   std::array<Index, kBuffers> peak_bytes{};
+  Index bytes_loaded = 0, bytes_stored = 0;
   bool is_stopped = false;
 
   Index blocks_at_once() const { return Index{chip.cube_cores} * (kind == KernelKind::vector ? 2 : 1); }

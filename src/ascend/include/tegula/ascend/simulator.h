@@ -39,7 +39,9 @@ typedef struct {
   size_t error_count;
   int64_t instructions[7]; /* S, V, M, MTE1, MTE2, MTE3, FIX */
   int64_t peak_bytes[6];   /* UB, L1, L0A, L0B, L0C, BT */
-  const char* trace;       /* JSON for Perfetto, or empty. */
+  int64_t bytes_loaded;    /* From global memory, by instructions. */
+  int64_t bytes_stored;
+  const char* trace; /* JSON for Perfetto, or empty. */
 } tegula_ascend_report;
 
 /* The options of later launches, which may be changed in place. */
