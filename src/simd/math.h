@@ -105,18 +105,15 @@ TEGULA_INLINE F32 softplus(F32 x) {
 TEGULA_INLINE F32 silu(F32 x) { return x / detail::one_plus_exp(-x); }
 
 TEGULA_INLINE F32 gelu(F32 x) {
-  // The normal distribution's tail is exp(-x^2 / 2) times a function that is smooth in t.
   const F32 t = 1.0f / fma(abs(x), broadcast(0.25f), broadcast(1.0f));
-  const F32 smooth = t * detail::polynomial(t, 0.0997886509f, 0.0986628011f, 0.102731682f, 0.0368104279f, 0.192807868f,
-                                            -0.193022639f, 0.285109341f, -0.147537306f, 0.0246491414f);
+  const F32 smooth = t * detail::polynomial(t, TEGULA_NORMAL_TAIL_COEFFICIENTS);
   const F32 tail = smooth * detail::exp_of_negative(x * x * -0.5f);
   return x * (x < 0.0f ? tail : 1.0f - tail);
 }
 
 TEGULA_INLINE F32 gelu_tanh(F32 x) {
-  // (1 + tanh(y)) / 2 = sigmoid(2y)
-  constexpr float kSlope = 1.59576912f;
-  return x / detail::one_plus_exp(x * fma(x * x, broadcast(-0.044715f * kSlope), broadcast(-kSlope)));
+  return x /
+         detail::one_plus_exp(x * fma(x * x, broadcast(-kGeluTanhCubic * kGeluTanhSlope), broadcast(-kGeluTanhSlope)));
 }
 
 TEGULA_INLINE F32 activate(Activation activation, F32 x) {
