@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from cpu import CpuInstance
 from instance import Operand
 
-_DTYPES = {"fp32": "f32", "bf16": "bf16", "fp16": "f16", "int8": "i8", "int4": "i4"}
+DTYPES = {"fp32": "f32", "bf16": "bf16", "fp16": "f16", "int8": "i8", "int4": "i4"}
 _LAYOUTS = {"RowMajor": "row", "ColumnMajor": "column", "Packed": "packed", "AnyLayout": "any"}
 
 
 def _operand(operand: Operand) -> str:
-    dtype = "std::nullopt" if operand.dtype in ("float", "any") else f"DType::{_DTYPES[operand.dtype]}"
+    dtype = "std::nullopt" if operand.dtype in ("float", "any") else f"DType::{DTYPES[operand.dtype]}"
     return f"{{{dtype}, gemm::Layout::{_LAYOUTS[operand.layout]}}}"
 
 

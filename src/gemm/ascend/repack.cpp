@@ -1,0 +1,16 @@
+// Copies an operand into panels, so that each of the cube core's loads reads one run of memory.
+
+#include "npu/map.h"
+
+namespace tegula::npu {
+
+struct Unchanged {
+  template <class B>
+  AICORE static void apply(const Elementwise& /*arguments*/, B& /*x*/, B& /*spare*/, B& /*other_spare*/) {}
+};
+
+AICORE inline void repack(const Elementwise& arguments) { map<Unchanged>(arguments); }
+
+}  // namespace tegula::npu
+
+TEGULA_ASCEND_KERNEL(vector, repack, Elementwise);
