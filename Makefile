@@ -15,6 +15,8 @@ BUILD := build/$(shell tr A-Z a-z <<<'$(SOC)')
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 CXX_FILES = $(shell find src ops tests -name '*.cpp' -o -name '*.h' -o -name '*.hpp' -o -name '*.cu' -o -name '*.cuh')
 ASCEND_FILES = $(filter tests/ascend/%.cpp,$(CXX_FILES))
+OWN_KERNELS = $(wildcard ops/*/*/ascend*.cpp src/gemm/ascend/*.cpp)
+CHIP_FILES = $(wildcard src/torch/npu_*.cpp)
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: help demo bench install emulator test test-all test-cuda lint lint-python lint-cpp lint-ascend lint-cuda clean
@@ -56,12 +58,12 @@ lint-python: .venv/lint.group
 # The last two lines check what only the emulated builds compile.
 lint-cpp: .venv/lint.group configure-lint configure-aarch64 configure-simde
 	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
-	@printf '%s\n' $(filter-out $(ASCEND_FILES),$(filter %.cpp %.cu,$(CXX_FILES))) | xargs -n 1 -P $(JOBS) $(BIN)/clang-tidy --quiet -p build/lint
+	@printf '%s\n' $(filter-out $(ASCEND_FILES) $(OWN_KERNELS) $(CHIP_FILES),$(filter %.cpp %.cu,$(CXX_FILES))) | xargs -n 1 -P $(JOBS) $(BIN)/clang-tidy --quiet -p build/lint
 	$(BIN)/clang-tidy --quiet -p build/aarch64 tests/kernels/simd_functions.cpp src/core/executor.cpp src/core/isa.cpp
 	$(BIN)/clang-tidy --quiet -p build/simde tests/kernels/simd_functions.cpp
 
 # clang-tidy reads copies in which each launch is a plain call, for one core of each chip.
-lint-ascend: .venv/lint.group
+lint-ascend: .venv/lint.group configure-lint
 	@mkdir -p build/lint-ascend
 	@for file in $(ASCEND_FILES); do \
 	  copy=build/lint-ascend/$$(tr / - <<<$$file); \
@@ -71,6 +73,13 @@ lint-ascend: .venv/lint.group
 	    echo $$copy -- -std=c++17 $$core -I./$$(dirname $$file) -I./src/ascend/include -include tuple; \
 	  done; \
 	done | xargs -L 1 -P $(JOBS) $(BIN)/clang-tidy --quiet
+	@for file in $(OWN_KERNELS) build/lint/generated/gemm/instances/{quant,grouped_matmul_fp16,*padding_ab}*; do \
+	  for core in -D__DAV_VEC__ '-D__DAV_CUBE__ -D__DAV_C310__'; do \
+	    echo $$file -- -std=c++17 $$core -I./src -I./ops -I./src/ascend/include; \
+	  done; \
+	done | xargs -L 1 -P $(JOBS) $(BIN)/clang-tidy --quiet --config-file=.clang-tidy
+	$(BIN)/clang-tidy --quiet -p build/lint --extra-arg=-I"$(CURDIR)/tests/ascend/stand_ins" \
+	  --extra-arg=-DTEGULA_NPU_IS_A5=false $(CHIP_FILES)
 
 # clang-tidy reads the kernels as the emulator compiles them. This adds the two headers that the emulator replaces.
 lint-cuda: .venv/lint.group

@@ -11,3 +11,9 @@ if(TEGULA_TARGET STREQUAL cuda)
   set(TEGULA_CUDA ON)
   include("${CMAKE_CURRENT_LIST_DIR}/cuda.cmake")
 endif()
+
+# An Ascend chip's row names its architecture.
+file(STRINGS "${CMAKE_CURRENT_LIST_DIR}/targets.txt" target_row REGEX "^${TEGULA_TARGET} ")
+if(target_row MATCHES "dav-([0-9]+)")
+  set(TEGULA_ASCEND_ARCHITECTURE ${CMAKE_MATCH_1})
+endif()

@@ -6,6 +6,7 @@ add_library(tegula SHARED
   core/thread_pool.cpp
   gemm/gemm.cpp gemm/manifest.cpp gemm/scheduler.cpp gemm/untuned_choice.cpp "${TEGULA_GEMM_INSTANCES}"
   gemm/quantised.cpp
+  capi/npu.cpp gemm/npu.cpp npu/queue.cpp "${TEGULA_GENERATED}/ascend_instances.cpp"
   tile/tile.cpp
   $<TARGET_OBJECTS:tegula_build_id>)
 target_include_directories(tegula PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
@@ -18,6 +19,19 @@ tegula_add_vector_sources(tegula ISAS ${TEGULA_LIBRARY_ISAS} SOURCES
   gemm/weight_only.cpp
   tile/mma.cpp tile/move.cpp)
 install(TARGETS tegula LIBRARY DESTINATION tegula/lib)
+
+file(GLOB instances "${TEGULA_GENERATED}/gemm/instances/*.cpp")
+if(TEGULA_ASCEND_ARCHITECTURE STREQUAL 3510)
+  list(FILTER instances INCLUDE REGEX "/ascend950[^/]*$")
+else()
+  list(FILTER instances EXCLUDE REGEX "/ascend950[^/]*$")
+  list(APPEND instances "${CMAKE_CURRENT_SOURCE_DIR}/gemm/ascend/repack.cpp")
+endif()
+tegula_build_ascend_kernels(tegula_gemm ${instances})
+install(DIRECTORY "${TEGULA_GENERATED}/gemm" DESTINATION tegula/kernels)
+install(FILES core/activation.h core/dtype.h core/index.h DESTINATION tegula/kernels/core)
+install(DIRECTORY npu DESTINATION tegula/kernels FILES_MATCHING PATTERN "*.h" PATTERN queue.h EXCLUDE)
+install(DIRECTORY gemm/ascend DESTINATION tegula/kernels/gemm)
 
 foreach(target tegula_build_id tegula_build_check)
   add_library(${target} OBJECT core/build_id.cpp)

@@ -1,5 +1,6 @@
-"""build.sh, in a copy of the checkout whose path has a space. Only the slow test compiles anything."""
+"""build.sh, in a copy of the checkout whose path has a space. Only the slow tests compile anything."""
 
+import json
 import os
 import platform
 import shlex
@@ -11,6 +12,8 @@ from pathlib import Path
 import pytest
 
 from tegula import _native
+from tegula.ascend._target import Chip
+from tegula.gemm.ascend import instances
 
 ROOT = Path(__file__).parents[1]
 SOURCES = ["build.sh", "CMakeLists.txt", "LICENSE", "Makefile", "README.md", "pyproject.toml"]
@@ -19,8 +22,9 @@ OPERATORS = sorted(name for names in _native.build_info().libraries.values() for
 
 @pytest.fixture
 def checkout(tmp_path, monkeypatch):
-    for variable in ["SOC", "WERROR", "MAKEFLAGS"]:
-        monkeypatch.delenv(variable, raising=False)
+    for variable in list(os.environ):
+        if variable.startswith(("SOC", "WERROR", "MAKEFLAGS", "CATLASS_", "ASCEND_", "BASE_MODE", "PTO_")):
+            monkeypatch.delenv(variable)
     copy = tmp_path / "a checkout"
     for folder in ["cmake", "ops", "python", "src"]:
         shutil.copytree(ROOT / folder, copy / folder, ignore=shutil.ignore_patterns("__pycache__"))
@@ -161,3 +165,121 @@ def test_the_wheel_works_without_the_checkout(checkout, tmp_path):
     )
     output = subprocess.check_output([sys.executable, "-S", "-c", code], env=environment, text=True)
     assert output.strip() == f"{site / 'tegula' / '__init__.py'} [-1.0, 1.0] 18.0 general_matmul grouped_matmul"
+
+
+@pytest.fixture
+def toolkit(tmp_path):
+    """A stand-in for CANN, whose bisheng records its arguments and writes an empty library."""
+    root = tmp_path / "a toolkit"
+    (root / "include" / "pto").mkdir(parents=True)
+    (root / "include" / "pto" / "pto-inst.hpp").touch()
+    compiler = root / "compiler" / "ccec_compiler" / "bin" / "bisheng"
+    compiler.parent.mkdir(parents=True)
+    compiler.write_text('#!/bin/bash\nprintf "%s\\n" "$@" > "${@: -1}.arguments"; touch "${@: -1}"\n')
+    compiler.chmod(0o755)
+    return root
+
+
+@pytest.mark.parametrize(
+    ("arguments", "variables", "complaint"),
+    [
+        (["--soc=ascend950"], {}, "neither ASCEND_HOME_PATH nor ASCEND_CANN_PACKAGE_PATH is set. --sim builds"),
+        (["--soc=ascend950"], {"ASCEND_CANN_PACKAGE_PATH": "/no where"}, "no bisheng in '/no where'"),
+        ([], {"SOC_VERSION": "Ascend910B4"}, "ascend910b needs the CANN toolkit"),
+        ([], {"SOC_VERSION": "Ascend310P3"}, "unknown target 'ascend310p3' (from the variable SOC_VERSION)"),
+        ([], {"CATLASS_ARCH": "3510"}, "ascend950 needs the CANN toolkit"),
+        ([], {"CATLASS_ARCH": "a2"}, "CATLASS_ARCH must be 2201 or 3510"),
+        ([], {"CATLASS_LIBRARY_KERNELS": "00_basic_matmul"}, "ascend910b needs the CANN toolkit"),
+        (["--sim"], {"CATLASS_LIBRARY_KERNELS": "43_ascend950_basic_matmul"}, "It belongs to: ascend950"),
+        (["--soc=ascend950", "--sim", "--kernels=12_quant"], {}, "It belongs to: ascend910b, ascend910_93"),
+        (["--soc=ascend910b", "--sim", "--kernels=_"], {}, "a build takes 10000"),
+        (["--soc=ascend910b", "--sim"], {"CATLASS_ARCH": "3510"}, "but ascend910b (from --soc) is 2201"),
+        (["--soc=ascend910b", "--sim"], {"BASE_MODE": "fast"}, "BASE_MODE must be MEMORY or REGISTER"),
+        (["--soc=ascend910b", "--sim", "--ops=swiglu,linear"], {}, "linear has no kernel for ascend910b"),
+        (["--soc=ascend950", "--sim", "--ops=quant_matmul"], {}, "quant_matmul has no kernel for ascend950"),
+        (["--sim"], {}, "--sim needs an Ascend chip"),
+    ],
+)
+def test_a_build_for_a_chip_stops_at_once(checkout, arguments, variables, complaint):
+    result = build(checkout, *arguments, **variables)
+    assert (result.returncode, complaint in result.stderr) == (2, True), result.stderr
+    assert not (checkout / ".venv").exists()
+
+
+@pytest.mark.parametrize(("architecture", "soc"), [("2201", "ascend910b"), ("3510", "ascend950")])
+def test_the_script_knows_the_operators_of_a_chip(checkout, architecture, soc):
+    listed = build(checkout, f"--soc={soc}", "--ops=linear").stderr.split("These have:")[1]
+    assert sorted(listed.replace(",", " ").split()) == sorted(_native.build_info().ascend_operators[architecture])
+
+
+@pytest.mark.parametrize(
+    ("soc", "target"),
+    [
+        ("Ascend910b4", "ascend910b"),
+        ("ascend910B4-1", "ascend910b"),
+        ("Ascend910_9382", "ascend910_93"),
+        ("Ascend950PR_9599", "ascend950"),
+    ],
+)
+def test_a_model_builds_its_chip_and_tags_the_wheel(checkout, calls, toolkit, soc, target):
+    result = build(checkout, f"--soc={soc}", ASCEND_HOME_PATH=toolkit.name, BASE_MODE="register")
+    assert "never run on hardware" in result.stdout
+    defines = [f"SOC={target}", "SIM=OFF", f"ASCEND_TOOLKIT={toolkit}", "BASE_MODE=REGISTER"]
+    assert {f"-Cwheel.build-tag=0_{target}", *(f"-Ccmake.define.TEGULA_{each}" for each in defines)} <= set(calls()[-1])
+
+
+def test_a_build_for_the_simulator_takes_the_filter_of_catlass(checkout, calls):
+    build(checkout, "--sim", CATLASS_LIBRARY_KERNELS="catlass_gemm_12_quant_matmul")
+    wanted = ["build-dir=build/ascend910b-sim", "wheel.build-tag=0_ascend910b_sim", "cmake.define.TEGULA_SIM=ON"]
+    assert {f"-C{each}" for each in [*wanted, "cmake.define.TEGULA_GEMM_KERNELS=12_quant_matmul"]} <= set(calls()[-1])
+
+
+A2_FLAGS = "-std=c++17 --npu-arch=dav-2201"
+A5_FLAGS = (
+    "-std=gnu++17 --cce-aicore-arch=dav-c310 "
+    "-mllvm -cce-aicore-stack-size=0x8000 -mllvm -cce-aicore-function-stack-size=0x8000"
+)
+
+
+@pytest.mark.parametrize(
+    ("soc", "base_mode", "flags"),
+    [
+        ("ascend910b", "", f"-DMEMORY_BASE {A2_FLAGS}"),
+        ("ascend910_93", "REGISTER", f"-DREGISTER_BASE {A2_FLAGS}"),
+        ("ascend950", "", f"-DREGISTER_BASE {A5_FLAGS}"),
+    ],
+)
+def test_bisheng_gets_the_flags_of_its_chip(checkout, toolkit, soc, base_mode, flags):
+    defines = dict(SOC=soc, TORCH="OFF", ASCEND_TOOLKIT=toolkit, BASE_MODE=base_mode)
+    cmake, folder = Path(sys.executable).with_name("cmake"), checkout / "build"
+    cmake = cmake if cmake.exists() else "cmake"
+    subprocess.run(
+        [cmake, "-S", checkout, "-B", folder, *(f"-DTEGULA_{k}={v}" for k, v in defines.items())], check=True
+    )
+    subprocess.run([cmake, "--build", folder, "--target", "tegula_tri_inv_kernels", "tegula_gemm_kernels"], check=True)
+
+    library = folder / "lib/ascend/linear_attention/tri_inv/ascend_sweep.so"
+    includes = [toolkit / each for each in ("include", "pkg_inc", "pkg_inc/runtime", "pkg_inc/profiling")]
+    assert Path(f"{library}.arguments").read_text().splitlines() == [
+        *f"-xcce -O2 -fPIC -shared -Wno-ignored-attributes {flags}".split(),
+        *(f"-I{each}" for each in [*includes, checkout / "src", checkout / "ops"]),
+        *map(str, [checkout / "ops/linear_attention/tri_inv/ascend_sweep.cpp", "-o", library]),
+    ]
+    built = {each.stem for each in folder.glob("lib/ascend/gemm/instances/*.so")}
+    assert built == {each.name for each in instances(Chip.named(soc))}
+
+
+@pytest.mark.slow
+def test_a_wheel_for_the_simulator_runs_filtered_instances_with_no_compiler(checkout, tmp_path):
+    """The depth of these in L1 is no multiple of that in L0."""
+    make_venv(checkout, python=f'exec {shlex.quote(sys.executable)} "$@"')
+    kernels = "00_basic*_48x144x176_48x144x48,02_grouped*_144x128x144_144x128x32,12_quant*_128x160x160_128x160x96"
+    wheel = advised_wheel(build(checkout, "--soc=Ascend910B3", "--sim", f"--kernels={kernels}"))
+    assert "-0_ascend910b_sim-py3-none-" in wheel.name
+
+    site = tmp_path / "site"
+    subprocess.run([sys.executable, "-m", "pip", "install", "--no-deps", "--target", site, wheel], check=True)
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(site), *sys.path]), "CXX": "none"}
+    tune = ["gemm", "tune", "--soc=ascend910b", f"--kernels={kernels}", "--m=300", "--n=310", "--k=525", "--json"]
+    results = json.loads(subprocess.check_output([sys.executable, "-S", "-m", "tegula", *tune], env=environment))
+    assert [trial["status"] for each in results["results"] for trial in each["instances"]] == ["correct"] * 3

@@ -83,7 +83,8 @@ void Call::expect_dense(const char* name, const Tensor& tensor) {
   if (!tensor.defined()) refuse(name, "a tensor", "None");
   if (query(aoti_torch_get_layout, tensor) != aoti_torch_layout_strided()) refuse(name, "dense", "another layout");
   const std::int32_t type = query(aoti_torch_get_device_type, tensor);
-  const std::pair device{type, type == aoti_torch_device_type_cuda() ? query(aoti_torch_get_device_index, tensor) : 0};
+  const bool has_index = type == aoti_torch_device_type_cuda() || type == aoti_torch_device_type_privateuse1();
+  const std::pair device{type, has_index ? query(aoti_torch_get_device_index, tensor) : 0};
   if (first_name_ == nullptr) {
     first_name_ = name;
     device_ = device;
@@ -268,19 +269,19 @@ Tensor Call::empty_like_matrices(const Tensor& tensor) {
 }
 
 Tensor Call::empty_strided(const Shape& shape, const Shape& strides, DType dtype) {
-  const CudaCall* gpu = CudaCall::current();
-  const std::int32_t device = checking         ? aoti_torch_device_type_meta()
-                              : gpu != nullptr ? aoti_torch_device_type_cuda()
-                                               : aoti_torch_device_type_cpu();
+  const OnDevice* device = OnDevice::current();
+  const std::int32_t type = checking            ? aoti_torch_device_type_meta()
+                            : device != nullptr ? device->type()
+                                                : aoti_torch_device_type_cpu();
   AtenTensorHandle handle = nullptr;
   if (aoti_torch_empty_strided(static_cast<Index>(shape.size()), shape.data(), strides.data(),
-                               kDTypeCodes[static_cast<std::size_t>(dtype)], device, gpu != nullptr ? gpu->device() : 0,
-                               &handle) != AOTI_TORCH_SUCCESS) {
+                               kDTypeCodes[static_cast<std::size_t>(dtype)], type,
+                               device != nullptr ? device->index() : 0, &handle) != AOTI_TORCH_SUCCESS) {
     throw std::runtime_error("tegula: cannot allocate a result of shape " + to_text(shape));
   }
   Tensor tensor(handle);
   if (checking || !is_poisoning()) return tensor;
-  if (gpu != nullptr) return torch::stable::fill_(tensor, is_float(dtype) ? NAN : -1);
+  if (device != nullptr) return torch::stable::fill_(tensor, is_float(dtype) ? NAN : -1);
   poison_if_asked(tensor.mutable_data_ptr(), tensor.numel() * size_of(dtype));
   return tensor;
 }
@@ -299,15 +300,17 @@ CheckingOnly::CheckingOnly() { checking = true; }
 CheckingOnly::~CheckingOnly() { checking = false; }
 
 Registration::Registration(const std::string& name, const std::string& signature, Boxed* run, Boxed* check,
-                           Boxed* on_cuda)
+                           Boxed* on_cuda, Boxed* on_npu)
     : schemas_(Library::Kind::FRAGMENT, "tegula", nullptr, "op.cpp", 0),
       cpu_(Library::Kind::IMPL, "tegula", "CPU", "op.cpp", 0),
       cuda_(Library::Kind::IMPL, "tegula", "CUDA", "op.cpp", 0),
+      npu_(Library::Kind::IMPL, "tegula", "PrivateUse1", "op.cpp", 0),
       any_device_(Library::Kind::IMPL, "tegula", "CompositeExplicitAutograd", "op.cpp", 0) {
   for (const std::string& overload : {name, name + ".direct"}) {
     schemas_.def((overload + signature).c_str());
     cpu_.impl(overload.c_str(), run);
     if (on_cuda != nullptr) cuda_.impl(overload.c_str(), on_cuda);
+    if (on_npu != nullptr) npu_.impl(overload.c_str(), on_npu);
   }
 
   // The check returns nothing and writes nothing, so it drops the results and marks such as "(a!)".

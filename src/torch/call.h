@@ -19,6 +19,9 @@
 #include "core/launcher.h"
 #include "core/tensor_view.h"
 #include "torch/cuda_call.h"
+#ifdef TEGULA_NPU
+#include "torch/npu_call.h"
+#endif
 
 // PyTorch's Tensor is a hidden type, so the bridge is a static library and each operator library has its own copy.
 namespace tegula::bridge {
@@ -129,15 +132,19 @@ class CheckingOnly {
   CheckingOnly& operator=(const CheckingOnly&) = delete;
 };
 
-template <auto Function>
-struct OnCuda;
+// `run` is the function within a CudaCall or an NpuCall. Only one whose first argument is a tensor has a `boxed` form.
+template <class Scope, auto Function>
+struct Within {
+  static constexpr std::nullptr_t boxed = nullptr;
+};
 
-template <class Result, class... Args, Result (*Function)(const Tensor&, Args...)>
-struct OnCuda<Function> {
+template <class Scope, class Result, class... Args, Result (*Function)(const Tensor&, Args...)>
+struct Within<Scope, Function> {
   static Result run(const Tensor& first, Args... args) {
-    const CudaCall scope(first);
+    const Scope scope(first);
     return Function(first, std::forward<Args>(args)...);
   }
+  static constexpr auto boxed = TORCH_BOX(run);
 };
 
 template <auto Function>
@@ -152,20 +159,22 @@ struct Checker<Function> {
 };
 
 // Defines three operators:
-//   tegula::NAME         for CPU tensors, and CUDA ones if `on_cuda` is given. Python adds its autograd route, so this
-//                        is the one that graphs record.
+//   tegula::NAME         for CPU tensors, and for those of the devices that are given. Python adds its autograd route,
+//                        so this is the one that graphs record.
 //   tegula::NAME.direct  the same without that route, whose cost an eager call need not pay.
 //   tegula::check_NAME   the checks alone, on any device, so that Python's plain route refuses the same arguments.
 class Registration {
  public:
   using Boxed = void(StableIValue*, std::uint64_t, std::uint64_t);
-  Registration(const std::string& name, const std::string& signature, Boxed* run, Boxed* check, Boxed* on_cuda);
+  Registration(const std::string& name, const std::string& signature, Boxed* run, Boxed* check, Boxed* on_cuda,
+               Boxed* on_npu);
 
  private:
   using Library = torch::stable::detail::StableLibrary;
   Library schemas_;
   Library cpu_;
   Library cuda_;
+  Library npu_;
   Library any_device_;
 };
 
@@ -177,11 +186,19 @@ class Registration {
 // The same, for a function that launches only kernels that have a TEGULA_CUDA_KERNEL.
 #ifdef TEGULA_CUDA
 #define TEGULA_CUDA_OPERATOR(name, signature) \
-  TEGULA_REGISTER(name, signature, TORCH_BOX(::tegula::bridge::OnCuda<name>::run))
+  TEGULA_REGISTER(name, signature, (::tegula::bridge::Within<::tegula::bridge::CudaCall, name>::boxed))
 #else
 #define TEGULA_CUDA_OPERATOR TEGULA_OPERATOR
 #endif
 
-#define TEGULA_REGISTER(name, signature, on_cuda)                                             \
-  const ::tegula::bridge::Registration name##_registration(#name, signature, TORCH_BOX(name), \
-                                                           TORCH_BOX(::tegula::bridge::Checker<name>::check), on_cuda)
+// In a library with Ascend kernels every operator takes NPU tensors, and one with no kernel then declines.
+#ifdef TEGULA_NPU
+#define TEGULA_ON_NPU(name) ::tegula::bridge::Within<::tegula::bridge::NpuCall, name>::boxed
+#else
+#define TEGULA_ON_NPU(name) nullptr
+#endif
+
+#define TEGULA_REGISTER(name, signature, on_cuda)                                                                      \
+  const ::tegula::bridge::Registration name##_registration(#name, signature, TORCH_BOX(name),                          \
+                                                           TORCH_BOX(::tegula::bridge::Checker<name>::check), on_cuda, \
+                                                           TEGULA_ON_NPU(name))

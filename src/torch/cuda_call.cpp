@@ -23,14 +23,7 @@ StreamGetter* find_stream_getter() {
 
 }  // namespace
 
-CudaCall::CudaCall(const Tensor& first) {
-  // Otherwise a later argument is on a GPU, and the checks will refuse the mix.
-  if (first.defined() && first.is_cuda()) {
-    device_ = first.get_device_index();
-    guard_.emplace(device_);
-  }
-  current_call = this;
-}
+CudaCall::CudaCall(const Tensor& first) : device_(aoti_torch_device_type_cuda(), first) { current_call = this; }
 
 CudaCall::~CudaCall() { current_call = nullptr; }
 
@@ -39,13 +32,8 @@ CudaCall* CudaCall::current() { return current_call; }
 void* CudaCall::stream() const {
   static StreamGetter* const get_stream = find_stream_getter();
   void* stream = nullptr;
-  TORCH_ERROR_CODE_CHECK(get_stream(device_, &stream));
+  TORCH_ERROR_CODE_CHECK(get_stream(device(), &stream));
   return stream;
-}
-
-// PyTorch's allocator reuses memory only behind the work already on the stream, so it may be freed as the call returns.
-void* CudaCall::take_bytes(Index bytes) {
-  return scratch_.emplace_front(Call::empty({ceil_div(bytes, size_of(DType::f32))}, DType::f32)).mutable_data_ptr();
 }
 
 }  // namespace tegula::bridge

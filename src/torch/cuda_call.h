@@ -1,12 +1,7 @@
 #pragma once
 
-#include <torch/csrc/stable/accelerator.h>
-#include <torch/csrc/stable/tensor.h>
-
-#include <forward_list>
-#include <optional>
-
 #include "cuda/queue.h"
+#include "torch/on_device.h"
 
 namespace tegula::bridge {
 
@@ -20,15 +15,13 @@ class CudaCall final : public cuda::Queue {
 
   static CudaCall* current();
 
-  int device() const override { return device_; }
+  int device() const override { return device_.index(); }
   void* stream() const override;
 
  private:
-  void* take_bytes(Index bytes) override;
+  void* take_bytes(Index bytes) override { return device_.take_bytes(bytes); }
 
-  int device_ = 0;
-  std::optional<torch::stable::accelerator::DeviceGuard> guard_;
-  std::forward_list<torch::stable::Tensor> scratch_;
+  OnDevice device_;
 };
 
 }  // namespace tegula::bridge

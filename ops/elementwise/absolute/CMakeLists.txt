@@ -1,1 +1,2 @@
-tegula_add_op(OPERATORS pto_abs)
+tegula_add_op(OPERATORS pto_abs
+  ASCEND pto_abs)

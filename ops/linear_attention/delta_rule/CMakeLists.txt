@@ -1,1 +1,3 @@
-tegula_add_op(OPERATORS chunk_gated_delta_rule fused_recurrent_gated_delta_rule chunk_kda fused_recurrent_kda)
+tegula_add_op(OPERATORS chunk_gated_delta_rule fused_recurrent_gated_delta_rule chunk_kda fused_recurrent_kda
+  ASCEND chunk_gated_delta_rule fused_recurrent_gated_delta_rule
+  DEPENDS delta_stages tri_inv)

@@ -1,1 +1,2 @@
-tegula_add_op(OPERATORS unit_tri_inv pto_tri_inv pto_tri_inv_trick pto_tri_inv_ns pto_tri_inv_rec_unroll)
+tegula_add_op(OPERATORS unit_tri_inv pto_tri_inv pto_tri_inv_trick pto_tri_inv_ns pto_tri_inv_rec_unroll
+  ASCEND unit_tri_inv pto_tri_inv pto_tri_inv_trick pto_tri_inv_ns pto_tri_inv_rec_unroll)

@@ -1,16 +1,10 @@
 #pragma once
 
-#include <cstdint>
-
 #include "core/launcher.h"
 #include "core/tensor_view.h"
+#include "linear_attention/tri_inv/methods.h"
 
 namespace tegula {
-
-// The part of a matrix that is read. A triangle excludes the diagonal.
-enum class MatrixPart : std::uint8_t { lower, upper, whole };
-
-enum class InverseMethod : std::uint8_t { column_sweep, recursive, newton_schulz, neumann };
 
 // out = (I + a part of m)^-1, for each chunk of n rows. A batch of square matrices has S = n. Chunks restart with each
 // sequence; a short one of c rows inverts its first c columns, and the others come out as zero.
@@ -25,6 +19,7 @@ struct TriInvParams {
   Index steps = 0;
   float scale = 1;
   const char* op = "unit_tri_inv";  // for errors
+  bool may_choose = false;          // whether a target may take another stable method, which suits it better
 };
 
 // With X the inverse, d_m is the strict triangle of -X' d_out X', and zero elsewhere. All three are [count, n, n].

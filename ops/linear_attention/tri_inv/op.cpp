@@ -43,7 +43,7 @@ Tensor invert(Call& call, const Tensor& m, DType dtype, TriInvParams params) {
 
 Tensor unit_tri_inv(const Tensor& m, bool upper, const std::string& method) {
   Call call = on_squares("unit_tri_inv", "m", m);
-  TriInvParams params{.part = upper ? MatrixPart::upper : MatrixPart::lower};
+  TriInvParams params{.part = upper ? MatrixPart::upper : MatrixPart::lower, .may_choose = method == "auto"};
   if (method == "recursive") {
     params.method = InverseMethod::recursive;
   } else if (method == "newton_schulz") {

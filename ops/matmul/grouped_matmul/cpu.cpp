@@ -1,26 +1,10 @@
-#include <string>
 #include <vector>
 
-#include "core/error.h"
 #include "gemm/gemm.h"
-#include "matmul/grouped_matmul/kernel.h"
+#include "matmul/grouped_matmul/checks.h"
 
 namespace tegula::TEGULA_ISA {
 namespace {
-
-std::vector<Index> checked_ends(const TensorView& offs, Index limit) {
-  std::vector<Index> ends(offs.sizes[0]);
-  Index begin = 0;
-  for (Index group = 0; group < offs.sizes[0]; ++group) {
-    const Index end = offs.integer(group);
-    if (end < begin || end > limit) {
-      refuse("grouped_matmul", "offs", "non-decreasing within [0, " + std::to_string(limit) + "]",
-             std::to_string(end) + " at index " + std::to_string(group));
-    }
-    ends[group] = begin = end;
-  }
-  return ends;
-}
 
 MatrixView first_matrix(const TensorView& view) { return (view.rank == 3 ? view.select(0, 0) : view).matrix(); }
 

@@ -1,1 +1,2 @@
-tegula_add_op(OPERATORS rms_norm rms_norm_gated)
+tegula_add_op(OPERATORS rms_norm rms_norm_gated
+  ASCEND rms_norm rms_norm_gated)

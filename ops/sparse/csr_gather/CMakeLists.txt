@@ -1,1 +1,2 @@
-tegula_add_op(OPERATORS pto_csr_gather)
+tegula_add_op(OPERATORS pto_csr_gather
+  ASCEND pto_csr_gather)

@@ -4,12 +4,10 @@
 #include <cstdint>
 #include <cstring>
 #include <limits>
-#include <string>
 #include <type_traits>
 
-#include "core/error.h"
 #include "core/executor.h"
-#include "sparse/csr_gather/kernel.h"
+#include "sparse/csr_gather/checks.h"
 #include "tile/stream.h"
 
 namespace tegula::TEGULA_ISA {
@@ -50,12 +48,7 @@ void check_and_gather(const CsrGatherParams& params) {
   parallel_ranges(count, 4 * kElementsWorthATask, [&](Range some) {
     if (!all_below<Integer>(params.indices, some, bound)) in_range = false;
   });
-  for (Index at = 0; !in_range && at < count; ++at) {
-    if (const Index index = params.indices.integer(at); index < 0 || index >= bound) {
-      refuse(params.op, "indices", "in [0, " + std::to_string(bound) + ")",
-             std::to_string(index) + " at index " + std::to_string(at));
-    }
-  }
+  if (!in_range) check_indices(params);
 
   const auto gather_elements =
       params.x.dtype == DType::f32 ? gather<std::uint32_t, Integer> : gather<std::uint16_t, Integer>;

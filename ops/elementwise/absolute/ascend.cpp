@@ -1,0 +1,16 @@
+#include "npu/map.h"
+
+namespace tegula::npu {
+
+struct Absolute {
+  template <class B>
+  AICORE static void apply(const Elementwise& /*arguments*/, B& x, B& /*spare*/, B& /*other_spare*/) {
+    abs(x, x);
+  }
+};
+
+AICORE inline void absolute(const Elementwise& arguments) { map<Absolute>(arguments); }
+
+}  // namespace tegula::npu
+
+TEGULA_ASCEND_KERNEL(vector, absolute, Elementwise);
