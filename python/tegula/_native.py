@@ -20,6 +20,10 @@ class BuildInfo:
     compiler: str
     libraries: dict[str, list[str]]
     """The operators that each library holds."""
+    ascend_operators: dict[str, list[str]]
+    """Those with Ascend kernels, for the architectures 2201 and 3510."""
+    ascend_kernels: str
+    """What those of the target were built for: "device" or "simulator". Empty unless the target is a chip."""
 
 
 def installed_file(name: str) -> Path:
@@ -51,6 +55,9 @@ def c_function(name: str, result: Any, *arguments: Any) -> Any:
 
 if torch.__version__ < "2.10.dev":
     raise ImportError(f"tegula needs torch 2.10 or newer, found {torch.__version__}")
+
+if build_info().ascend_kernels == "device":
+    importlib.import_module("torch_npu")  # The operators' libraries need its own.
 
 _core = load_library("libtegula.so")
 load_library("libtegula_torch.so")

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.utils._python_dispatch import _disable_current_modes
 
-from tegula import _native  # noqa: F401 (loading the libraries defines torch.ops.tegula)
+from tegula import _npu  # It loads the libraries, which define torch.ops.tegula.
 from tegula._autograd import Backward, Derivative
 from tegula._cuda import CudaKernel, declined, register_cuda_kernel
 
@@ -70,6 +70,8 @@ def on_pytorch(operator: Any, *arguments: Any) -> Tensor:
     """Hands one call of a `native` function to its plain form, for a product that PyTorch does faster."""
     if torch.compiler.is_compiling():
         return cast(Tensor, operator.__wrapped__(*arguments))
+    if _npu.is_simulating():
+        return cast(Tensor, operator(*arguments))
     with plain_pytorch():
         return cast(Tensor, operator(*arguments))
 
@@ -271,7 +273,19 @@ def native(
                 return derivative.record(direct, _backward_operator(derivative), derivative.bind(args, kwargs))
             except RuntimeError as error:
                 _raise_if_refusal(error)
-                raise
+                if not _npu.is_own(error):
+                    raise
+                return _npu.retry(_public(name), error, kernel, args, kwargs)
+
+        def after_ascend_declines(error: RuntimeError, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            try:
+                return _npu.retry(_public(name), error, kernel if _is_recorded() else direct, args, kwargs)
+            except _npu.UnsupportedError as refusal:
+                if _routing.forbid_plain:
+                    raise
+                reason = str(refusal)
+            warn_once(reason.partition(", got ")[0], f"{reason}, so it runs as plain PyTorch", stacklevel=4)
+            return plain(*args, **kwargs)
 
         @functools.wraps(plain)
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -279,6 +293,8 @@ def native(
             if obstacle == "cuda" and runs_on_gpu and runs_on_gpu(args, kwargs):
                 obstacle = None
             compiling = torch.compiler.is_compiling()
+            if obstacle == "npu" and not compiling and _npu.serves(name, (*args, *kwargs.values())):
+                obstacle = None
             forced = not compiling and _routing.force_plain
 
             if obstacle or forced:
@@ -293,7 +309,8 @@ def native(
                     return differentiate(derivative, args, kwargs)
                 if obstacle and obstacle != "meta":
                     if not compiling and _routing.forbid_plain:
-                        raise RuntimeError(f"tegula.{_public(name)} would run as plain PyTorch, because of {obstacle}")
+                        kind = _npu.UnsupportedError if _npu.is_simulating() else RuntimeError
+                        raise kind(f"tegula.{_public(name)} would run as plain PyTorch, because of {obstacle}")
                     if not compiling and not composite:
                         limit = declined(name, args, kwargs) if obstacle == "cuda" and runs_on_gpu else None
                         _warn_of_fallback(name, obstacle, limit)
@@ -305,6 +322,8 @@ def native(
                 result = (kernel if _is_recorded() else direct)(*args, **kwargs)
             except RuntimeError as error:
                 _raise_if_refusal(error)
+                if _npu.is_own(error):
+                    return after_ascend_declines(error, args, kwargs)
                 check_arguments(name, plain, args, kwargs)
                 raise
             for index, keyword in mutated:

@@ -38,6 +38,7 @@ def unit_tri_inv(m: Tensor, *, upper: bool = False, method: Method = "auto") -> 
 
     "auto" is "column_sweep", which is substitution: the fastest method, and stable. "recursive" merges the inverses of
     diagonal blocks, "newton_schulz" iterates, and "neumann" sums the powers of the triangle, which fails on large
-    entries of one sign. The gradient is that of the exact inverse, and other devices always use substitution.
+    entries of one sign. The gradient is that of the exact inverse, and plain PyTorch always uses substitution.
+    On Ascend, "auto" is "recursive".
     """
     return plain_inverse(m, upper)

@@ -1,4 +1,4 @@
-"""The flag --device, and the GPUs that it can name."""
+"""The flags --device and --soc, and the GPUs and chips that they can name."""
 
 import argparse
 import re
@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from tegula import _cuda, _native
+from tegula.ascend._target import Chip
 from tegula.cli.errors import CommandError
 from tegula.testing.inputs import CPU
 from tegula.testing.record import Record
@@ -54,3 +55,10 @@ def with_cuda_kernels(records: Sequence[Record], *, named: bool) -> list[Record]
     if named and (lacking := [record.short_name for record in records if record.cuda_kernel is None]):
         raise CommandError(f"--device=cuda needs operators with CUDA kernels, got {', '.join(lacking)}")
     return [record for record in records if record.cuda_kernel]
+
+
+def select_chip(soc: str) -> Chip:
+    try:
+        return Chip.named(soc)
+    except ValueError as error:
+        raise CommandError(f"--{error}") from None

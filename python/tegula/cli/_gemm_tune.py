@@ -19,7 +19,7 @@ from tegula.gemm import machine, manifest, tuning_file
 from tegula.gemm.manifest import Instance, NativeProduct
 from tegula.gemm.model_products import DEFAULT_ROWS, model_products
 from tegula.gemm.product import FLOAT_TYPES, Operand, Product
-from tegula.gemm.request import DEFAULT_GROUPS, MOST_GROUPS, Request, check_size
+from tegula.gemm.request import DEFAULT_GROUPS, MOST_GROUPS, Described, Request, check_size
 from tegula.gemm.shapes_file import read_shapes
 from tegula.gemm.tuner import Result, contenders, tune
 from tegula.gemm.tuning_file import Entry, Setting, UnreadableError
@@ -71,8 +71,8 @@ def _refuse_beside(source: str, arguments: argparse.Namespace, *flags: str) -> N
             raise CommandError(f"--{flag} does not go with {source}, which settles it")
 
 
-def _products(
-    arguments: argparse.Namespace, chosen: Sequence[Instance] | None, operands: Sequence[Operand]
+def products_of(
+    arguments: argparse.Namespace, chosen: Sequence[Described] | None, operands: Sequence[Operand]
 ) -> list[Product]:
     for m in arguments.m or ():
         check_size("--m", m)
@@ -123,7 +123,7 @@ def _worth_running(products: list[Product], chosen: Sequence[Instance]) -> list[
     return runnable
 
 
-def _output_path(arguments: argparse.Namespace) -> Path | None:
+def output_path(arguments: argparse.Namespace) -> Path | None:
     if (name := arguments.output) is None:
         return None
     path = Path(name if name.lower().endswith(".csv") else f"{name}.csv")
@@ -214,8 +214,8 @@ def run(arguments: argparse.Namespace, chosen: Sequence[Instance] | None, operan
     store = _Store(dry_run=arguments.dry_run)
     with torch_threads(arguments.threads or torch.get_num_threads()):
         field = chosen or manifest.instances()
-        products = _worth_running(_products(arguments, chosen, operands), field)
-        report = Report(_output_path(arguments), as_json=arguments.json)
+        products = _worth_running(products_of(arguments, chosen, operands), field)
+        report = Report(output_path(arguments), as_json=arguments.json)
         began = time.monotonic()
         try:
             for done, product in enumerate(products):

@@ -1,11 +1,13 @@
-"""List the operators, and what each runs on."""
+"""List the operators, what each runs on, and how that was checked."""
 
 import argparse
+from typing import Any
 
 from tegula import _native
 from tegula.cli._devices import describe_gpu, driven_gpus
 from tegula.cli._shared import add_json_flag, new_table, print_json, print_report
-from tegula.testing.record import load_records
+from tegula.testing.ascend import has_kernel
+from tegula.testing.record import Record, load_records
 
 _TITLES = {
     "name": "Operator",
@@ -13,8 +15,15 @@ _TITLES = {
     "summary": "Computes",
     "cpu": "On the CPU",
     "cuda": "On CUDA",
+    "ascend": "On Ascend",
     "gradients": "Gradients",
 }
+_CHIPS = {"ascend910b": "910b", "ascend910_93": "910_93", "ascend950": "950"}
+_CHECKED = {"cpu": "run on hardware", "cuda": "run on hardware"} | dict.fromkeys(_CHIPS, "run on the simulator")
+_HOW_CHECKED = (
+    "CPU kernels have run on hardware (x86-64) and under emulation (NEON), and CUDA kernels on hardware. "
+    "Ascend kernels have run on the simulator, and never on hardware."
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,22 +32,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     formats.add_argument("--markdown", action="store_true", help="print the table as Markdown, as for a cuda build")
 
 
-def _operators(*, with_cuda: bool) -> list[dict[str, str]]:
+def _describe(record: Record, native: set[str], with_cuda: bool) -> dict[str, Any]:
+    on_cpu = (record.wraps or record.short_name) in native
+    chips = [chip for chip in _CHIPS if has_kernel(record, chip)]
+    targets = ["cpu"] * on_cpu + ["cuda"] * bool(record.cuda_kernel) + chips
+    return {
+        "name": record.short_name,
+        "family": record.family,
+        "summary": record.summary,
+        "cpu": "native" if on_cpu else "PyTorch",
+        "cuda": "native" if with_cuda and record.cuda_kernel else "PyTorch",
+        "ascend": f"{', '.join(_CHIPS[chip] for chip in chips)} (simulator)" if chips else "PyTorch",
+        "gradients": "native" if record.backward else "PyTorch",
+        "targets": {target: _CHECKED[target] for target in targets},
+    }
+
+
+def _operators(*, with_cuda: bool) -> list[dict[str, Any]]:
     native = {name for names in _native.build_info().libraries.values() for name in names}
-    return [
-        {
-            "name": name,
-            "family": record.family,
-            "summary": record.summary,
-            "cpu": "native" if (record.wraps or name) in native else "PyTorch",
-            "cuda": "native" if with_cuda and record.cuda_kernel else "PyTorch",
-            "gradients": "native" if record.backward else "PyTorch",
-        }
-        for name, record in load_records().items()
-    ]
+    return [_describe(record, native, with_cuda) for record in load_records().values()]
 
 
-def _markdown(operators: list[dict[str, str]]) -> str:
+def _markdown(operators: list[dict[str, Any]]) -> str:
     rows = [list(_TITLES.values()), ["---"] * len(_TITLES)]
     rows += [[f"`{each[key]}`" if key == "name" else each[key] for key in _TITLES] for each in operators]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
@@ -55,7 +70,7 @@ def run(arguments: argparse.Namespace) -> int:
         table = new_table(list(_TITLES.values()))
         for each in operators:
             table.add_row(*(each[key] for key in _TITLES))
-        print_report(table, f"\nNative kernels use {_native.active_instruction_set()} here.")
+        print_report(table, f"\nNative kernels use {_native.active_instruction_set()} here.", _HOW_CHECKED)
         for gpu in driven_gpus():
             print_report(
                 "CUDA kernels run on {device}, {name}, for calls without gradients.".format(**describe_gpu(gpu))

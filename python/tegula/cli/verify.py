@@ -2,7 +2,7 @@
 
 import argparse
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import Any
@@ -10,7 +10,15 @@ from typing import Any
 import torch
 
 from tegula import _native
-from tegula.cli._devices import add_device_flag, describe_gpu, driven_gpus, select_device, with_cuda_kernels
+from tegula.ascend import UnsupportedError
+from tegula.cli._devices import (
+    add_device_flag,
+    describe_gpu,
+    driven_gpus,
+    select_chip,
+    select_device,
+    with_cuda_kernels,
+)
 from tegula.cli._machine import describe_machine
 from tegula.cli._shared import (
     add_json_flag,
@@ -22,7 +30,7 @@ from tegula.cli._shared import (
     select_records,
 )
 from tegula.cli.errors import CommandError
-from tegula.testing import checks, gpu, gradient_checks
+from tegula.testing import ascend, checks, gpu, gradient_checks
 from tegula.testing.inputs import TYPE_CHOICES, Draw, describe
 from tegula.testing.record import Record
 
@@ -33,20 +41,26 @@ _FAILURES_SHOWN = 3
 class Outcome:
     operator: str
     instruction_set: str
-    """For a GPU, its architecture."""
+    """For a GPU, its architecture, and for the simulator, the chip."""
     device: str = "cpu"
     checks: int = 0
     failures: list[str] = field(default_factory=list)
+    declined: int = 0
+    """Further calls that an Ascend kernel does not take."""
 
     @property
     def column(self) -> str:
-        return self.instruction_set if self.device == "cpu" else self.device
+        return self.instruction_set if self.device in ("cpu", "simulator") else self.device
+
+
+_Step = tuple[str, Callable[[], Outcome]]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_operator_names(parser)
     parser.add_argument("--isa", metavar="NAME", help="check one instruction set (default: all that this CPU runs)")
     add_device_flag(parser, "the CPU, and the first GPU that this build drives")
+    parser.add_argument("--soc", metavar="NAME", help="check the Ascend kernels for this chip, on the simulator")
     add_json_flag(parser)
 
 
@@ -65,12 +79,20 @@ def _cpu_cases(record: Record) -> Iterator[checks.Case]:
 
 def _run_cases(outcome: Outcome, cases: Iterable[checks.Case]) -> Outcome:
     for arguments, check in cases:
-        outcome.checks += 1
         try:
             check()
+        except UnsupportedError:
+            outcome.declined += 1
+            continue
         except Exception as error:  # Whatever a kernel raises is a finding, and the other checks still count.
             outcome.failures.append(f"{outcome.operator}({describe(arguments)}): {type(error).__name__}: {error}")
+        outcome.checks += 1
     return outcome
+
+
+def _verify_on_simulator(record: Record, soc: str) -> Outcome:
+    cases = (case for cases in ascend.CASES for case in cases(record, soc))
+    return _run_cases(Outcome(record.short_name, soc, "simulator"), cases)
 
 
 def _verify(record: Record, place: str | torch.device) -> Outcome:
@@ -94,6 +116,9 @@ def _print_outcomes(outcomes: list[Outcome], columns: list[str], card: dict[str,
             print_report("CUDA graphs were not checked, since PYTORCH_NO_CUDA_MEMORY_CACHING is set.")
     for each in outcomes:
         print_report(*(f"{each.column}: {failure}" for failure in each.failures[:_FAILURES_SHOWN]))
+    if outcomes and outcomes[0].device == "simulator":
+        declined = sum(each.declined for each in outcomes)
+        print_report(f"These ran on the simulator, and not on hardware. The kernels declined {declined} further calls.")
     total, failed = sum(each.checks for each in outcomes), sum(len(each.failures) for each in outcomes)
     print_report(f"{failed} of {total} checks failed; --json lists all." if failed else f"All {total} checks passed.")
 
@@ -112,26 +137,42 @@ def _select_places(isa: str | None, device: str | None) -> tuple[list[str], list
     return (instruction_sets, []) if device == "cpu" else ([], [select_device(device)])
 
 
+def _plan_for_chip(arguments: argparse.Namespace, records: list[Record]) -> list[_Step]:
+    if arguments.isa is not None or arguments.device is not None:
+        raise CommandError("--soc goes with neither --isa nor --device")
+    select_chip(soc := arguments.soc)
+    lacking = [record.short_name for record in records if not ascend.has_kernel(record, soc)]
+    if arguments.operators and lacking:
+        raise CommandError(f"--soc={soc} needs operators with kernels for that chip, got {', '.join(lacking)}")
+    kept = [record for record in records if record.short_name not in lacking]
+    return [(f"{record.short_name} on {soc}", partial(_verify_on_simulator, record, soc)) for record in kept]
+
+
 def run(arguments: argparse.Namespace) -> int:
-    records = select_records(arguments.operators)
-    instruction_sets, gpus = _select_places(arguments.isa, arguments.device)
-    if not instruction_sets:
-        records = with_cuda_kernels(records, named=bool(arguments.operators))
-    plan: list[tuple[Record, str | torch.device]] = []
-    for record in records:
-        plan += [(record, name) for name in instruction_sets] + [(record, each) for each in gpus if record.cuda_kernel]
+    records = list(select_records(arguments.operators))
+    gpus: list[torch.device] = []
+    if arguments.soc is not None:
+        plan, columns = _plan_for_chip(arguments, records), [arguments.soc]
+    else:
+        instruction_sets, gpus = _select_places(arguments.isa, arguments.device)
+        if not instruction_sets:
+            records = with_cuda_kernels(records, named=bool(arguments.operators))
+        plan, columns = [], [*instruction_sets, *map(str, gpus)]
+        for record in records:
+            places: list[str | torch.device] = [*instruction_sets, *(gpus if record.cuda_kernel else [])]
+            plan += [(f"{record.short_name} on {place}", partial(_verify, record, place)) for place in places]
 
     outcomes = []
     with progress_bar() as progress:
         task = progress.add_task("", total=len(plan))
-        for record, place in plan:
-            progress.update(task, description=f"{record.short_name} on {place}", refresh=True)
-            outcomes.append(_verify(record, place))
+        for description, verify in plan:
+            progress.update(task, description=description, refresh=True)
+            outcomes.append(verify())
             progress.advance(task)
 
     passed, machine = not any(each.failures for each in outcomes), describe_machine(*gpus)
     if arguments.json:
         print_json({"machine": machine, "passed": passed, "results": [asdict(each) for each in outcomes]})
     else:
-        _print_outcomes(outcomes, [*instruction_sets, *map(str, gpus)], machine.get("gpu"))
+        _print_outcomes(outcomes, columns, machine.get("gpu"))
     return 0 if passed else 1

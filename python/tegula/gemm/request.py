@@ -3,15 +3,30 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from tegula.gemm import manifest
-from tegula.gemm.manifest import Instance
 from tegula.gemm.product import FLOAT_TYPES, LAYOUTS, MOST_SIZE, TYPES, Operand, Product
 
 DEFAULT_GROUPS = 128
 MOST_GROUPS = 65535
 _TORCH_NAMES = {"float32": "fp32", "bfloat16": "bf16", "float16": "fp16"}
 _OPEN = (Operand(), Operand(), Operand())
+
+
+class Described(Protocol):
+    """An instance of any target."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def family(self) -> str: ...
+    @property
+    def numbered_family(self) -> str | None: ...
+    @property
+    def slicing(self) -> str: ...
+    @property
+    def operands(self) -> tuple[Operand, ...]: ...
 
 
 class RequestError(Exception):
@@ -47,7 +62,7 @@ def overlay(first: Operand, second: Operand) -> Operand:
     return Operand(first.dtype or second.dtype, first.layout or second.layout)
 
 
-def takes(instance: Instance, operands: Sequence[Operand]) -> bool:
+def takes(instance: Described, operands: Sequence[Operand]) -> bool:
     """Whether its description allows these operands, or some that they leave open."""
     return instance == manifest.instances()[-1] or all(
         (wanted.dtype in (None, own.dtype) or (own.dtype is None and wanted.dtype in FLOAT_TYPES))
@@ -56,7 +71,7 @@ def takes(instance: Instance, operands: Sequence[Operand]) -> bool:
     )
 
 
-def slices(instance: Instance, slicing: str) -> bool:
+def slices(instance: Described, slicing: str) -> bool:
     return instance == manifest.instances()[-1] or instance.slicing == slicing
 
 
@@ -107,7 +122,7 @@ class Request:
     group_count: int | None = None
     batch: int = 1
 
-    def products(self, chosen: Sequence[Instance] | None) -> list[Product]:
+    def products(self, chosen: Sequence[Described] | None) -> list[Product]:
         """With instances chosen, one for each form that they have. Otherwise the commonest forms."""
         if chosen is None:
             forms = [(self.operands, self.slicing or ("m" if self.group_count else "none"))]
@@ -123,7 +138,7 @@ class Request:
             return possible
         raise RequestError(f"cannot tune {products[0]}: {_obstacle(products[0])}")
 
-    def _forms_of(self, chosen: Sequence[Instance]) -> Iterator[tuple[tuple[Operand, ...], str]]:
+    def _forms_of(self, chosen: Sequence[Described]) -> Iterator[tuple[tuple[Operand, ...], str]]:
         for instance in chosen:
             slicing = self.slicing or instance.slicing
             if takes(instance, self.operands) and slices(instance, slicing):

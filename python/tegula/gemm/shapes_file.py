@@ -9,9 +9,8 @@ from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from pathlib import Path
 
-from tegula.gemm.manifest import Instance
 from tegula.gemm.product import MOST_SIZE, Product
-from tegula.gemm.request import MOST_GROUPS, Request, RequestError, check_size, overlay, parse_operand
+from tegula.gemm.request import MOST_GROUPS, Described, Request, RequestError, check_size, overlay, parse_operand
 
 _SIZES = ("m", "n", "k")
 _COLUMNS = (*_SIZES, "a", "b", "c", "dtype", "slicing", "group_count", "batch")
@@ -23,7 +22,7 @@ _QUOTES = "a number with a separator needs quotes"
 Rows = Iterator[tuple[int, list[str]]]
 
 
-def read_shapes(path: Path, defaults: Request, chosen: Sequence[Instance] | None = None) -> list[Product]:
+def read_shapes(path: Path, defaults: Request, chosen: Sequence[Described] | None = None) -> list[Product]:
     """The products of each row. `defaults` gives what a row leaves open, apart from its sizes."""
     try:
         data = path.read_bytes()

@@ -90,15 +90,18 @@ class Workload:
     def check(self, instance: Instance) -> tuple[float, str | None]:
         """Runs the instance once. Returns the seconds that it took, and what is wrong with its result, if anything."""
         self.c.fill_(math.nan)
-        seconds = self.time(instance, 1)
+        return self.time(instance, 1), self.mistake()
+
+    def mistake(self) -> str | None:
+        """What is wrong with c, if anything."""
         if torch.equal(self.c.clamp(self._lowest, self._highest), self.c):
-            return seconds, None
+            return None
         wrong = ~((self._lowest <= self.c) & (self.c <= self._highest))
         first = tuple(int(index) for index in torch.unravel_index(wrong.byte().argmax(), wrong.shape))
         got, lowest, highest = (float(each[first]) for each in (self.c, self._lowest, self._highest))
         where = list(first if len(self.c) > 1 else first[1:])
         share = f"{int(wrong.sum())} of {wrong.numel()} elements are wrong"
-        return seconds, f"{share}: at {where} it gives {got:.9g}, not {lowest:.9g} to {highest:.9g}"
+        return f"{share}: at {where} it gives {got:.9g}, not {lowest:.9g} to {highest:.9g}"
 
     def _draw(self, shape: tuple[int, int, int], operand: Operand) -> Tensor:
         matrices = _empty(shape, operand)
