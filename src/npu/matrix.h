@@ -4,8 +4,10 @@
 
 #include "core/dtype.h"
 
-// pto-inst.hpp defines it for kernels.
-#ifndef AICORE
+// A kernel's file may include this first, and its functions must still be device code there.
+#if __has_include(<pto/pto-inst.hpp>)
+#include <pto/pto-inst.hpp>
+#else
 #define AICORE
 #endif
 

@@ -1,6 +1,7 @@
 """Tegula's operators on their Ascend kernels. Any finding of the checker fails a test, and so does any warning."""
 
 import re
+import subprocess
 import threading
 
 import pytest
@@ -8,6 +9,7 @@ import torch
 
 import tegula
 from tegula import _native, _operator, ascend
+from tegula.ascend._compiler import find_compiler
 from tegula.ascend._library import options_for
 from tegula.ascend._simulate import simulation
 from tegula.ascend._target import Chip
@@ -26,6 +28,7 @@ RECORDS = load_records()
 each_soc = pytest.mark.parametrize("soc", SOCS)
 # All that the kernels may decline among the records' samples.
 DECLINED = re.compile(r"matmul: b must be \w+ like a|recurrent\w+: (gk|gv|beta) must|swiglu: x must be contiguous")
+KERNELS = _native.installed_file("kernels")
 
 
 def check(name, soc, cores=None, **arguments):
@@ -161,6 +164,20 @@ def test_a_call_that_a_kernel_declines_on_a_device_runs_as_pytorch(monkeypatch, 
         with pytest.warns(tegula.FallbackWarning, match="at most 256 rows on Ascend, got 257, so it runs as plain"):
             got = tegula.unit_tri_inv(m)
     torch.testing.assert_close(got, tegula.unit_tri_inv(m))
+
+
+def compile_against(folder, pto_inst, *arguments):
+    """With a stand-in for the vendor's headers."""
+    for name, text in {"pto/pto-inst.hpp": pto_inst, "runtime/rt.h": "int rtGetC2cCtrlAddr(void*, void*);"}.items():
+        (folder / name).parent.mkdir()
+        (folder / name).write_text(f"#pragma once\n{text}\n")
+    command = [*find_compiler().command, "-std=c++17", f"-I{folder}", f"-I{KERNELS}", *arguments]
+    return subprocess.check_output(command, text=True)
+
+
+def test_the_arguments_of_a_kernel_are_device_code_whatever_it_includes_first(tmp_path):
+    text = compile_against(tmp_path, "#define AICORE [aicore]", "-E", "-P", KERNELS / "scan/prefix_sum/ascend.cpp")
+    assert re.search(r"\[aicore\] constexpr Index least", text)
 
 
 def test_no_product_goes_to_the_matrix_unit(monkeypatch):
