@@ -22,7 +22,11 @@ struct Ub {
   static constexpr int kCounts = kScratch + kBlockBytes, kCountLength = 256;  // 0, 1, 2, ..., which Io writes
   static constexpr int kEnd = 184 * kKiB;                                     // the rest is the vendor's library's
 
-  int used = kCounts + kCountLength * sizeof(float);
+  // On A2/A3, TSELS has the scalar pipe write its number here, without waiting for earlier vector instructions. So no
+  // other instruction may use this place, and the number must never change.
+  static constexpr int kZero = kCounts + kCountLength * sizeof(float), kZeroLength = 16;
+
+  int used = kZero + kZeroLength * sizeof(float);
 };
 
 template <class Blocks>

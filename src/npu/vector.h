@@ -111,19 +111,18 @@ AICORE inline void differences(Block<R, C>& to, const Line<M>& down, const Line<
   sub(to, to, per_col(across));
 }
 
-// to = x where `test` compares so with 0, and `otherwise` elsewhere. Unlike a product with a mask, this drops NaN.
+// to = x where `test` compares so with 0, and 0 elsewhere. Unlike a product with a mask, this drops NaN.
 template <int R, int C>
-AICORE inline void keep_where(Block<R, C>& to, const Block<R, C>& x, const Block<R, C>& test, pto::CmpMode mode,
-                              float otherwise = 0) {
+AICORE inline void keep_where(Block<R, C>& to, const Block<R, C>& x, const Block<R, C>& test, pto::CmpMode mode) {
   constexpr int kMaskBytes = pieces_in(C, 256) * 32;
-  auto mask = ub_tile<std::uint8_t, R, kMaskBytes>(Ub::kScratch + kKiB, x.rows, pieces_in(x.cols, 8));
-  auto scratch = ub_tile<float, 1, 16>(Ub::kScratch, 1, 16);
+  auto mask = ub_tile<std::uint8_t, R, kMaskBytes>(Ub::kScratch, x.rows, pieces_in(x.cols, 8));
+  auto scratch = ub_tile<float, 1, Ub::kZeroLength>(Ub::kZero, 1, Ub::kZeroLength);
   auto tested = ub_tile<float, R, C>(test.address, x.rows, x.cols);
   auto kept = x.tile();
   auto result = to.shaped(x.rows, x.cols).tile();
   pto::TCMPS(mask, tested, 0.0f, mode);
   settle();
-  pto::TSELS(result, mask, kept, scratch, otherwise);
+  pto::TSELS(result, mask, kept, scratch, 0.0f);
   settle();
 }
 

@@ -87,8 +87,8 @@ struct Stage : Steps {
     count_up(b.across, piece.col, piece.cols);
     differences(ages, b.down, b.across);
     if (mask && are_queries) {
-      fill(b.other_spare.shaped(piece.rows, piece.cols), 0);
-      keep_where(b.other_spare, b.other_spare, ages, pto::CmpMode::LT, __builtin_inff());
+      fill(b.other_spare.shaped(piece.rows, piece.cols), __builtin_inff());
+      keep_where(b.other_spare, b.other_spare, ages, pto::CmpMode::GE);
       smaller(b.exponents, b.exponents, b.other_spare);
     }
     exp(b.exponents, b.exponents);
