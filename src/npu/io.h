@@ -90,6 +90,9 @@ class Io {
   AICORE static void convert(To to, From from) {
     if constexpr (std::is_same_v<To, From>) {
       pto::TMOV(to, from);
+    } else if constexpr (std::is_same_v<typename From::DType, float>) {
+      // By default A5 would turn what overflows into the largest finite number.
+      pto::TCVT(to, from, pto::RoundMode::CAST_RINT, pto::SaturationMode::OFF);
     } else {
       constexpr bool kIsExact = sizeof(typename To::DType) > sizeof(typename From::DType);
       pto::TCVT(to, from, kIsExact ? pto::RoundMode::CAST_NONE : pto::RoundMode::CAST_RINT);
