@@ -180,6 +180,14 @@ def test_the_arguments_of_a_kernel_are_device_code_whatever_it_includes_first(tm
     assert re.search(r"\[aicore\] constexpr Index least", text)
 
 
+@each_soc
+def test_a_subnormal_scale_is_zero_as_on_the_cpu(soc):
+    x = torch.tensor([2.6e-43, 1e-38, 1.4e-36, 1.6e-36])[:, None] * torch.tensor([1, -1, 0.25])
+    with ascend.simulate(soc):
+        got = tegula.dynamic_quant(x)
+    torch.testing.assert_close(got, tegula.dynamic_quant(x), atol=0, rtol=1e-6)
+
+
 def test_no_product_goes_to_the_matrix_unit(monkeypatch):
     monkeypatch.setattr(_native, "_matrix_unit_dtypes", [torch.float16])
     assert check("matmul", "ascend910b", a=Draw("fp16").normal(99, 8), b=Draw("fp16").normal(8, 8))

@@ -120,8 +120,11 @@ class Band {
       row_sums(b_.part, b_.spare);
       add(b_.zero_or_nan, b_.zero_or_nan, b_.part);
     }
-    add(b_.scale, b_.scale, b_.zero_or_nan);
     divide(b_.scale, 127);
+    // A subnormal scale is so coarse that the codes could pass 127. It becomes 0, as on the CPU.
+    add(b_.part, b_.scale, -__FLT_MIN__);
+    keep_where(b_.scale, b_.scale, b_.part, pto::CmpMode::GE);
+    add(b_.scale, b_.scale, b_.zero_or_nan);
     io_.store(norm_.scales.col_range(item_ * norm_.x.first.rows + row_, pieces_.rows), b_.scale);
   }
 
