@@ -188,6 +188,12 @@ def test_a_subnormal_scale_is_zero_as_on_the_cpu(soc):
     torch.testing.assert_close(got, tegula.dynamic_quant(x), atol=0, rtol=1e-6)
 
 
+@each_soc
+@pytest.mark.parametrize("name", ["swiglu", "geglu"])
+def test_the_halves_of_a_gate_may_be_single_columns(soc, name):
+    check(name, soc, x=Draw("fp16").normal(3, 21, 2))
+
+
 def test_no_product_goes_to_the_matrix_unit(monkeypatch):
     monkeypatch.setattr(_native, "_matrix_unit_dtypes", [torch.float16])
     assert check("matmul", "ascend910b", a=Draw("fp16").normal(99, 8), b=Draw("fp16").normal(8, 8))

@@ -4,7 +4,11 @@
 
 namespace tegula::npu {
 
-static void activate(const ActivateParams& params, Queue& queue) {
+static void activate(ActivateParams params, Queue& queue) {
+  // The halves of [..., 2] merge into rows with gaps, which no copy of x closes. A transfer can take them as columns.
+  if (params.up && params.x.rank == 1 && params.x.strides[0] == 2) {
+    for (TensorView* view : {&params.x, &params.up, &params.out}) *view = view->unsqueezed(1);
+  }
   const auto tensors = queue.rows_alike({{"x", params.x}, {"up", params.up}, {"the result", params.out}});
   queue.run_on_vectors("activation/swiglu/ascend", Elementwise{tensors[0], tensors[1], tensors[2], params.activation});
 }
