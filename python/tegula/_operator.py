@@ -225,7 +225,14 @@ def _autograd_route(
 
     def below_autograd(keys: Any, *args: Any, **kwargs: Any) -> Any:
         with torch._C._AutoDispatchBelowAutograd():
-            return kernel.redispatch(keys & torch._C._after_autograd_keyset, *args, **kwargs)
+            keys = keys & torch._C._after_autograd_keyset
+            try:
+                return kernel.redispatch(keys, *args, **kwargs)
+            except RuntimeError as error:
+                # A compiled graph comes here without passing through the operator's function.
+                if not (_npu.is_simulating() and _npu.is_own(error)):
+                    raise
+                return _npu.retry(_public(name), error, functools.partial(kernel.redispatch, keys), args, kwargs)
 
     def route(keys: Any, *args: Any, **kwargs: Any) -> Any:
         if not needs_gradients(*args, *kwargs.values()):

@@ -1,5 +1,6 @@
 """Tegula's operators on their Ascend kernels. Any finding of the checker fails a test, and so does any warning."""
 
+import functools
 import re
 import subprocess
 import threading
@@ -192,6 +193,16 @@ def test_a_subnormal_scale_is_zero_as_on_the_cpu(soc):
 @pytest.mark.parametrize("name", ["swiglu", "geglu"])
 def test_the_halves_of_a_gate_may_be_single_columns(soc, name):
     check(name, soc, x=Draw("fp16").normal(3, 21, 2))
+
+
+def test_a_compiled_graph_copies_and_refuses_as_an_eager_call_does():
+    x, compiled = torch.randn(9, 20).T, functools.partial(torch.compile, backend="aot_eager", fullgraph=True)
+    with ascend.simulate() as reports:
+        got = compiled(tegula.rms_norm)(x)
+        with pytest.raises(ascend.UnsupportedError, match="unit_tri_inv: the matrices must be of at most 256 rows"):
+            compiled(tegula.unit_tri_inv)(torch.eye(257))
+    assert len(reports) == 1
+    torch.testing.assert_close(got, tegula.rms_norm(x))
 
 
 def test_no_product_goes_to_the_matrix_unit(monkeypatch):
