@@ -1,5 +1,6 @@
 #include "npu/queue.h"
 
+#include <limits>
 #include <map>
 #include <memory>
 #include <numeric>
@@ -66,6 +67,11 @@ Matrices Queue::matrices(const char* name, const TensorView& view, Layouts layou
   if (is_transposed && (layouts == Layouts::rows || !lies_in_rows(first.transposed()))) {
     decline(name, "contiguous",
             "the strides [" + std::to_string(first.row_stride) + ", " + std::to_string(first.col_stride) + ']');
+  }
+  // The vendor's transfers keep a stride in an int.
+  const Index stride = is_transposed ? first.col_stride : first.rows > 1 ? first.row_stride : 0;
+  if (bytes > 0 && stride * size_of(view.dtype) > std::numeric_limits<std::int32_t>::max()) {
+    decline(name, "of rows less than 2 GiB apart", "a stride of " + std::to_string(stride));
   }
   if (bytes > 0) regions_.push_back({name, view.data, bytes});
   const Matrix matrix{reinterpret_cast<std::uint64_t>(view.data),

@@ -205,6 +205,15 @@ def test_a_compiled_graph_copies_and_refuses_as_an_eager_call_does():
     torch.testing.assert_close(got, tegula.rms_norm(x))
 
 
+def test_rows_too_far_apart_for_a_transfer_are_copied():
+    x = torch.empty(2**29 + 8).as_strided((2, 8), (2**29, 1)).normal_()
+    with ascend.simulate(), pytest.raises(RuntimeError, match="less than 2 GiB apart"):
+        torch.ops.tegula.silu.direct(x)
+    with ascend.simulate():
+        got = tegula.silu(x)
+    torch.testing.assert_close(got, tegula.silu(x))
+
+
 def test_no_product_goes_to_the_matrix_unit(monkeypatch):
     monkeypatch.setattr(_native, "_matrix_unit_dtypes", [torch.float16])
     assert check("matmul", "ascend910b", a=Draw("fp16").normal(99, 8), b=Draw("fp16").normal(8, 8))
