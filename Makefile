@@ -74,7 +74,7 @@ lint-ascend: .venv/lint.group configure-lint
 	  done; \
 	done | xargs -L 1 -P $(JOBS) $(BIN)/clang-tidy --quiet
 	@for file in $(OWN_KERNELS) build/lint/generated/gemm/instances/{quant,grouped_matmul_fp16,*padding_ab}*; do \
-	  for core in -D__DAV_VEC__ '-D__DAV_CUBE__ -D__DAV_C310__'; do \
+	  for core in '-D__DAV_VEC__ -D__CCE_AICORE__=220' '-D__DAV_CUBE__ -D__DAV_C310__ -D__CCE_AICORE__=310'; do \
 	    echo $$file -- -std=c++17 $$core -I./src -I./ops -I./src/ascend/include; \
 	  done; \
 	done | xargs -L 1 -P $(JOBS) $(BIN)/clang-tidy --quiet --config-file=.clang-tidy

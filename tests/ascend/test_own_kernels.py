@@ -214,6 +214,12 @@ def test_rows_too_far_apart_for_a_transfer_are_copied():
     torch.testing.assert_close(got, tegula.silu(x))
 
 
+def test_the_host_reads_no_tiles_in_a_kernel(tmp_path):
+    files = [*KERNELS.glob("*/*/ascend*.cpp"), KERNELS / "gemm/ascend/repack.cpp", next(KERNELS.glob("gemm/i*/*.cpp"))]
+    without_launches = "#define AICORE\n#define __global__\n#define __clang_analyzer__"
+    compile_against(tmp_path, without_launches, "-fsyntax-only", *sorted(set(files)))
+
+
 def test_no_product_goes_to_the_matrix_unit(monkeypatch):
     monkeypatch.setattr(_native, "_matrix_unit_dtypes", [torch.float16])
     assert check("matmul", "ascend910b", a=Draw("fp16").normal(99, 8), b=Draw("fp16").normal(8, 8))

@@ -1,3 +1,7 @@
+#include "npu/elementwise.h"
+#include "npu/launch.h"
+
+#ifdef __CCE_AICORE__
 #include "npu/map.h"
 #include "npu/math.h"
 
@@ -13,5 +17,6 @@ struct Activate {
 AICORE inline void activate(const Elementwise& arguments) { map<Activate>(arguments); }
 
 }  // namespace tegula::npu
+#endif
 
 TEGULA_ASCEND_KERNEL(vector, activate, Elementwise);

@@ -1,3 +1,7 @@
+#include "npu/elementwise.h"
+#include "npu/launch.h"
+
+#ifdef __CCE_AICORE__
 #include "npu/map.h"
 
 namespace tegula::npu {
@@ -12,5 +16,6 @@ struct Absolute {
 AICORE inline void absolute(const Elementwise& arguments) { map<Absolute>(arguments); }
 
 }  // namespace tegula::npu
+#endif
 
 TEGULA_ASCEND_KERNEL(vector, absolute, Elementwise);

@@ -1,5 +1,8 @@
 #include "linear_attention/delta_rule/ascend.h"
 
+#include "npu/launch.h"
+
+#ifdef __CCE_AICORE__
 #include "npu/chunks.h"
 #include "npu/io.h"
 #include "npu/math.h"
@@ -93,5 +96,6 @@ AICORE inline void delta_inputs(const DeltaInputs& arguments) {
 }
 
 }  // namespace tegula::npu
+#endif
 
 TEGULA_ASCEND_KERNEL(vector, delta_inputs, DeltaInputs);

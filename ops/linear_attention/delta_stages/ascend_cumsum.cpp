@@ -1,4 +1,7 @@
 #include "linear_attention/delta_stages/ascend.h"
+#include "npu/launch.h"
+
+#ifdef __CCE_AICORE__
 #include "npu/chunks.h"
 #include "npu/io.h"
 
@@ -28,5 +31,6 @@ AICORE inline void chunk_cumsum(const ChunkCumsum& cumsum) {
 }
 
 }  // namespace tegula::npu
+#endif
 
 TEGULA_ASCEND_KERNEL(vector, chunk_cumsum, ChunkCumsum);

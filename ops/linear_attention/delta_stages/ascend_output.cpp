@@ -1,5 +1,9 @@
 // Two rounds: one for the weights within the chunk, and one for the output.
 
+#include "linear_attention/delta_stages/ascend.h"
+#include "npu/launch.h"
+
+#ifdef __CCE_AICORE__
 #include "linear_attention/delta_stages/ascend_stage.h"
 
 namespace tegula::npu {
@@ -51,5 +55,6 @@ struct Output : Stage<ChunkOutput> {
 AICORE inline void chunk_output(const ChunkOutput& stage) { run_pipeline<Output>(stage); }
 
 }  // namespace tegula::npu
+#endif
 
 TEGULA_ASCEND_KERNEL(mixed, chunk_output, ChunkOutput);

@@ -1,3 +1,7 @@
+#include "linear_attention/delta_stages/ascend.h"
+#include "npu/launch.h"
+
+#ifdef __CCE_AICORE__
 #include "linear_attention/delta_stages/ascend_stage.h"
 
 namespace tegula::npu {
@@ -33,5 +37,6 @@ struct Scores : Stage<ChunkScores> {
 AICORE inline void chunk_scores(const ChunkScores& stage) { run_pipeline<Scores>(stage); }
 
 }  // namespace tegula::npu
+#endif
 
 TEGULA_ASCEND_KERNEL(mixed, chunk_scores, ChunkScores);

@@ -1,5 +1,9 @@
 // Two rounds for each chunk: one corrects its values, and one adds them to the state.
 
+#include "linear_attention/delta_stages/ascend.h"
+#include "npu/launch.h"
+
+#ifdef __CCE_AICORE__
 #include "linear_attention/delta_stages/ascend_stage.h"
 
 namespace tegula::npu {
@@ -108,5 +112,6 @@ struct States : Stage<ChunkStates> {
 AICORE inline void chunk_states(const ChunkStates& stage) { run_pipeline<States>(stage); }
 
 }  // namespace tegula::npu
+#endif
 
 TEGULA_ASCEND_KERNEL(mixed, chunk_states, ChunkStates);

@@ -1,3 +1,7 @@
+#include "linear_attention/delta_stages/ascend.h"
+#include "npu/launch.h"
+
+#ifdef __CCE_AICORE__
 #include "linear_attention/delta_stages/ascend_stage.h"
 
 namespace tegula::npu {
@@ -33,5 +37,6 @@ struct Wy : Stage<ChunkWy> {
 AICORE inline void chunk_wy(const ChunkWy& stage) { run_pipeline<Wy>(stage); }
 
 }  // namespace tegula::npu
+#endif
 
 TEGULA_ASCEND_KERNEL(mixed, chunk_wy, ChunkWy);

@@ -3,6 +3,9 @@
 
 #include "linear_attention/tri_inv/ascend.h"
 
+#include "npu/launch.h"
+
+#ifdef __CCE_AICORE__
 #include "npu/chunks.h"
 #include "npu/pipeline.h"
 
@@ -173,5 +176,6 @@ struct Inversion : Steps {
 AICORE inline void inverse_by_products(const InverseByProducts& inverse) { run_pipeline<Inversion>(inverse); }
 
 }  // namespace tegula::npu
+#endif
 
 TEGULA_ASCEND_KERNEL(mixed, inverse_by_products, InverseByProducts);

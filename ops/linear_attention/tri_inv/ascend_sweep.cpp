@@ -1,6 +1,9 @@
 // Row by row: X(i) = I(i) - sum over j of M(i, j) X(j).
 
 #include "linear_attention/tri_inv/ascend.h"
+#include "npu/launch.h"
+
+#ifdef __CCE_AICORE__
 #include "npu/chunks.h"
 #include "npu/io.h"
 
@@ -64,5 +67,6 @@ AICORE inline void inverse_by_sweep(const InverseBySweep& inverse) {
 }
 
 }  // namespace tegula::npu
+#endif
 
 TEGULA_ASCEND_KERNEL(vector, inverse_by_sweep, InverseBySweep);

@@ -3,6 +3,9 @@
 
 #include "norm/rms_norm/ascend.h"
 
+#include "npu/launch.h"
+
+#ifdef __CCE_AICORE__
 #include "npu/io.h"
 #include "npu/math.h"
 
@@ -156,5 +159,6 @@ AICORE inline void row_norm(const RowNorm& norm) {
 }
 
 }  // namespace tegula::npu
+#endif
 
 TEGULA_ASCEND_KERNEL(vector, row_norm, RowNorm);

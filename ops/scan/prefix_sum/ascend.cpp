@@ -2,6 +2,9 @@
 
 #include "scan/prefix_sum/ascend.h"
 
+#include "npu/launch.h"
+
+#ifdef __CCE_AICORE__
 #include "npu/io.h"
 
 namespace tegula::npu {
@@ -48,5 +51,6 @@ AICORE inline void scan_level(const ScanLevel& level) {
 }
 
 }  // namespace tegula::npu
+#endif
 
 TEGULA_ASCEND_KERNEL(vector, scan_level, ScanLevel);

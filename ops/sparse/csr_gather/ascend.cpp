@@ -2,6 +2,9 @@
 
 #include "sparse/csr_gather/ascend.h"
 
+#include "npu/launch.h"
+
+#ifdef __CCE_AICORE__
 #include "npu/io.h"
 
 namespace tegula::npu {
@@ -43,5 +46,6 @@ AICORE inline void csr_gather(const CsrGather& gather) {
 }
 
 }  // namespace tegula::npu
+#endif
 
 TEGULA_ASCEND_KERNEL(vector, csr_gather, CsrGather);

@@ -1,5 +1,9 @@
 // Copies an operand into panels, so that each of the cube core's loads reads one run of memory.
 
+#include "npu/elementwise.h"
+#include "npu/launch.h"
+
+#ifdef __CCE_AICORE__
 #include "npu/map.h"
 
 namespace tegula::npu {
@@ -12,5 +16,6 @@ struct Unchanged {
 AICORE inline void repack(const Elementwise& arguments) { map<Unchanged>(arguments); }
 
 }  // namespace tegula::npu
+#endif
 
 TEGULA_ASCEND_KERNEL(vector, repack, Elementwise);
