@@ -85,9 +85,9 @@ Matrices Queue::matrices(const char* name, const TensorView& view, Layouts layou
 }
 
 std::vector<Matrices> Queue::rows_alike(std::initializer_list<std::pair<const char*, TensorView>> tensors) {
-  const TensorView* finest = nullptr;
+  const TensorView* finest = &tensors.begin()->second;
   for (const auto& [name, view] : tensors) {
-    if (finest == nullptr || view.rank > finest->rank) finest = &view;
+    if (view.rank > finest->rank) finest = &view;
   }
   std::vector<Matrices> all;
   for (auto [name, view] : tensors) {
