@@ -10,7 +10,7 @@ import torch
 
 import tegula
 from tegula import _native, _operator, ascend
-from tegula.ascend._compiler import find_compiler
+from tegula._compiler import find_compiler
 from tegula.ascend._library import options_for
 from tegula.ascend._simulate import simulation
 from tegula.ascend._target import Chip

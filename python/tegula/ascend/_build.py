@@ -11,8 +11,8 @@ from pathlib import Path
 from filelock import FileLock
 
 from tegula import _native
-from tegula._cache import cache_folder
-from tegula.ascend._compiler import Compiler, run_tool
+from tegula._cache import cache_folder, is_intact, publish
+from tegula._compiler import CompileError, Compiler, run_tool
 from tegula.ascend._launchers import find_launchers
 from tegula.ascend._launches import rewrite
 from tegula.ascend._target import Chip, Core, Kinds
@@ -21,6 +21,9 @@ from tegula.ascend._tokens import DEVICE_MARK, own_tokens
 # The sanitizers' hooks, and the few other functions that the simulator must see, are in src/ascend/hooks.cpp.
 _HOOK_PREFIXES = ("__tsan_", "__ubsan_", "__sanitizer_cov_")
 _HOOKED_FUNCTIONS = {"memcpy", "memmove", "memset", "abort", "exit", "__assert_fail", "rtGetC2cCtrlAddr"}
+
+_UNDECLARED = re.compile(r"error: (?=.*(?:not declared|undeclared|not a member|no member|no arguments to)).*?'(\w+)'")
+_INSTRUCTION = re.compile(r"[TM][A-Z]{2}\w*|SET_?[A-Z]\w*")
 
 _LANGUAGE = ["-std=gnu++17", "-fPIC"]
 # Without optimisation every call has a frame and a line of its own, and a file compiles in a second or two.
@@ -55,24 +58,6 @@ def _bytes(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
-def _sealed(library: bytes) -> bytes:
-    return library + hashlib.sha256(library).digest()
-
-
-def _is_intact(library: Path) -> bool:
-    """Loading one that was cut short would kill the process."""
-    content = library.read_bytes() if library.exists() else b""
-    return content == _sealed(content[: -hashlib.sha256().digest_size])
-
-
-def _publish(library: Path, content: bytes) -> None:
-    library.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=library.parent) as beside:
-        staged = Path(beside, library.name)
-        staged.write_bytes(content)
-        staged.replace(library)
-
-
 class Unit:
     """A file after preprocessing, which settles all that its object depends on."""
 
@@ -102,7 +87,15 @@ class Unit:
         self.digest = hashlib.sha256(builder + _bytes(repr((compiler, kinds, debug, self._sources)))).hexdigest()[:24]
 
     def _run(self, verb: str, core: Core, *words: str | Path, folder: Path | None = None) -> str:
-        return run_tool(f"{verb} {self.path} for the {core} cores", *words, folder=folder)
+        try:
+            return run_tool(f"{verb} {self.path} for the {core} cores", *words, folder=folder)
+        except CompileError as error:
+            head, _, output = str(error).partition("\n")
+            unknown = dict.fromkeys(name for name in _UNDECLARED.findall(output) if _INSTRUCTION.fullmatch(name))
+            if not unknown:
+                raise
+            lacks = (f"The simulator has no instruction {name}." for name in unknown)
+            raise CompileError("\n".join([head, *lacks, output])) from None
 
     def included_files(self) -> list[Path]:
         quoted = {name for text in self._sources.values() for name in re.findall(r'(?m)^# \d+ "(/.*)"', text)}
@@ -154,15 +147,15 @@ class Unit:
         """It appears whole or not at all. The lock only spares other processes the same work."""
         folder = (cache_folder() / "ascend").absolute()
         library = folder / f"{self.digest}.so"
-        if _is_intact(library):
+        if is_intact(library):
             return library
         folder.mkdir(parents=True, exist_ok=True)
         # The work is done elsewhere, since the cache may be deleted meanwhile.
         with FileLock(library.with_suffix(".lock")), tempfile.TemporaryDirectory() as work:
-            if not _is_intact(library):
+            if not is_intact(library):
                 parts = [self.build_object(Path(work), True), _native.installed_file("lib/libtegula_ascend.so")]
                 built = Path(work, "unit.so")
                 link = [*self._compiler.command, "-shared", "-Wl,-Bsymbolic,-z,defs"]
                 run_tool(f"link {self.path}", *link, *parts, "-o", built)
-                _publish(library, _sealed(built.read_bytes()))
+                publish(library, built.read_bytes())
         return library

@@ -7,8 +7,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from tegula._compiler import CompileError, find_compiler
 from tegula.ascend._build import Unit
-from tegula.ascend._compiler import CompileError, find_compiler
 from tegula.ascend._target import Chip, Kinds
 
 

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import torch
 
+from tegula._compiler import find_compiler
 from tegula.ascend import _simulator
 from tegula.ascend._build import Unit
-from tegula.ascend._compiler import find_compiler
 from tegula.ascend._parameters import Parameter
 from tegula.ascend._reports import KernelWarning, Reports, raise_errors
 from tegula.ascend._simulator import Options, Region, Suppression

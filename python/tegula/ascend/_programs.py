@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from tegula._compiler import find_compiler
 from tegula.ascend._build import Unit
-from tegula.ascend._compiler import find_compiler
 from tegula.ascend._target import Chip, Kinds
 
 

@@ -2,7 +2,6 @@
 
 import functools
 import os
-import re
 import shlex
 import shutil
 import subprocess
@@ -10,23 +9,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 _MOST_LINES_SHOWN = 60
-_UNDECLARED = re.compile(r"error: (?=.*(?:not declared|undeclared|not a member|no member|no arguments to)).*?'(\w+)'")
-_INSTRUCTION = re.compile(r"[TM][A-Z]{2}\w*|SET_?[A-Z]\w*")
 
 
 class CompileError(RuntimeError):
-    """A kernel file could not be built. The message has the compiler's own."""
+    """A kernel could not be built. The message says why, or has the C++ compiler's own."""
 
 
-def _explanation(output: str) -> str:
-    unknown = dict.fromkeys(name for name in _UNDECLARED.findall(output) if _INSTRUCTION.fullmatch(name))
+def _shortened(output: str) -> str:
     lines = output.rstrip().splitlines()
     if len(lines) > _MOST_LINES_SHOWN:
         # Warnings must not crowd out the first error.
         error = next((number for number, line in enumerate(lines) if "error" in line), 0)
         first = max(0, min(error - 10, len(lines) - _MOST_LINES_SHOWN))
         lines = [*lines[first : first + _MOST_LINES_SHOWN], f"(and {len(lines) - _MOST_LINES_SHOWN} more lines)"]
-    return "\n".join([*(f"The simulator has no instruction {name}." for name in unknown), *lines])
+    return "\n".join(lines)
 
 
 def run_tool(purpose: str, *words: str | Path, folder: Path | None = None) -> str:
@@ -39,7 +35,7 @@ def run_tool(purpose: str, *words: str | Path, folder: Path | None = None) -> st
         raise CompileError(f"could not {purpose}: {words[0]} does not run ({error.strerror})") from None
     if done.returncode != 0:
         output = done.stderr.decode(errors="replace") or f"{words[0]} ended with the status {done.returncode}"
-        raise CompileError(f"could not {purpose}:\n{_explanation(output)}")
+        raise CompileError(f"could not {purpose}:\n{_shortened(output)}")
     return done.stdout.decode(errors="surrogateescape")
 
 
