@@ -1,0 +1,28 @@
+#pragma once
+
+// What kind of thing each op does.
+
+#include <optional>
+
+#include "triton/ir.h"
+
+namespace tegula::triton {
+
+// Each element of its result follows from the same element of each operand, and it has no effect.
+bool is_elementwise(const Op& op);
+
+// It makes a tensor out of nothing, out of a scalar, or out of the elements of another: there is no work in it.
+bool is_view(const Op& op);
+
+// For each axis of a result, the operand's axis that it is. None if the operand does not vary along it.
+using AxisMap = std::vector<std::optional<std::size_t>>;
+
+// For the views that only add, drop, repeat or reorder whole axes.
+std::optional<AxisMap> axis_map(const Op& op);
+
+// Atomics count even if they only read, since what is loaded after them must be new.
+bool writes_memory(const Op& op);
+
+inline bool is_loop(const Op& op) { return op.name == "scf.for" || op.name == "scf.while"; }
+
+}  // namespace tegula::triton

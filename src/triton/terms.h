@@ -1,0 +1,57 @@
+#pragma once
+
+// Expressions in a kernel's scalars, which the analyses build and the emitters print. They are of 64-bit integers that
+// wrap, and what is known at compile time is folded. Equal terms are the same object.
+
+#include <map>
+#include <tuple>
+
+#include "triton/ir.h"
+
+namespace tegula::triton {
+
+struct Node {
+  enum class Kind : std::uint8_t {
+    constant,
+    scalar,  // with its sign extended; true is -1
+    add,
+    multiply,
+    quotient,  // rounded down, and 0 unless the divisor is positive
+    min,
+    max,
+    at_most,  // 1 or 0
+  };
+
+  Kind kind;
+  Index number;  // a constant's value, or a scalar's id
+  const Node* left;
+  const Node* right;
+  const Value* value;
+  int bits;  // its magnitude is at most 2 to this power. From 63 on it may have wrapped.
+
+  bool is(Index constant) const { return kind == Kind::constant && number == constant; }
+};
+
+using Term = const Node*;
+
+class Terms {
+ public:
+  Term constant(Index number);
+  Term scalar(const Value* value);
+  Term add(Term a, Term b);
+  Term subtract(Term a, Term b) { return add(a, multiply(b, constant(-1))); }
+  Term multiply(Term a, Term b);
+  Term quotient(Term a, Term b);
+  Term min(Term a, Term b);
+  Term max(Term a, Term b);
+  Term at_most(Term a, Term b);
+  // Of truth values.
+  Term both(Term a, Term b) { return a == b ? a : multiply(a, b); }
+
+ private:
+  Term intern(Node node);
+
+  std::map<std::tuple<Node::Kind, Index, Term, Term>, Node> nodes_;
+};
+
+}  // namespace tegula::triton
