@@ -40,11 +40,13 @@ foreach(target tegula_build_id tegula_build_check)
 endforeach()
 target_compile_definitions(tegula_build_id PRIVATE TEGULA_DEFINE_BUILD_SYMBOL)
 
-# Its tests are in Python. The cross build only shows that it compiles.
+# Their tests are mostly in Python. The cross build only shows that they compile.
 if(TEGULA_TORCH OR CMAKE_CROSSCOMPILING)
   add_subdirectory(ascend)
+  add_subdirectory(triton)
 else()
   add_subdirectory(ascend EXCLUDE_FROM_ALL)
+  add_subdirectory(triton EXCLUDE_FROM_ALL)
 endif()
 
 if(TEGULA_TORCH)

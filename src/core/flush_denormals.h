@@ -8,7 +8,9 @@ namespace tegula {
 // a hundred cycles over each operation that meets one.
 class FlushDenormals {
  public:
-  FlushDenormals() : saved_(read()) { write(saved_ | kFlushBits); }
+  explicit FlushDenormals(bool flushes = true) : saved_(read()) {
+    write(flushes ? saved_ | kFlushBits : saved_ & ~kFlushBits);
+  }
   ~FlushDenormals() { write(saved_); }
   FlushDenormals(const FlushDenormals&) = delete;
   FlushDenormals& operator=(const FlushDenormals&) = delete;
