@@ -32,3 +32,11 @@ set_source_files_properties(reference.cpp tensor.cpp PROPERTIES COMPILE_OPTIONS 
 
 include(GoogleTest)
 gtest_discover_tests(kernel_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+
+file(GLOB triton_tests CONFIGURE_DEPENDS triton/*_test.cpp)
+add_executable(triton_tests ${triton_tests})
+target_link_libraries(triton_tests PRIVATE tegula_triton_compiler GTest::gtest_main)
+target_compile_definitions(triton_tests PRIVATE TEGULA_TTIR_SAMPLES="${CMAKE_CURRENT_SOURCE_DIR}/triton")
+target_compile_options(triton_tests PRIVATE -O0 -fwrapv -Wno-psabi)
+set_source_files_properties(triton/runtime_test.cpp PROPERTIES COMPILE_DEFINITIONS "TEGULA_ISA=baseline;TEGULA_VECTOR_BYTES=16")
+gtest_discover_tests(triton_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
