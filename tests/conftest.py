@@ -8,6 +8,7 @@ import torch
 # Importing tegula reads the tuning file. The user's own must not choose the kernels here, nor be written to.
 _cache = tempfile.TemporaryDirectory(prefix="tegula-tests-")
 os.environ["TEGULA_CACHE_DIR"] = _cache.name
+os.environ["TRITON_CACHE_DIR"] = f"{_cache.name}/triton-own"
 
 from tegula import _native, _operator
 from tegula.cli import main

@@ -21,6 +21,7 @@ LIBRARIES = [
     "libtegula.so",
     "libtegula_torch.so",
     "libtegula_ascend.so",
+    "libtegula_triton.so",
     *(f"libtegula_{name}.so" for name in BUILD.libraries),
 ]
 

@@ -1,6 +1,6 @@
 """Fused operators for PyTorch, written in C++ on tiles."""
 
-from tegula import ascend, compat, distributed
+from tegula import ascend, compat, distributed, triton
 from tegula._activation import geglu, gelu, silu, swiglu
 from tegula._attention import flash_attention, merge_attention, paged_attention
 from tegula._convolution import causal_conv1d_fn, causal_conv1d_update
@@ -63,6 +63,7 @@ __all__ = [
     "sample",
     "silu",
     "swiglu",
+    "triton",
     "unit_tri_inv",
     "write_paged_cache",
 ]
