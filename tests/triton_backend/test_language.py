@@ -249,6 +249,28 @@ def test_loops_branches_and_calls(n, per_lane):
 
 
 @triton.jit
+def _by_way(x, way):
+    if way == 0:
+        return x + 1
+    if way == 2:
+        return x * 2
+    return x - 5
+
+
+@triton.jit
+def many_returns(x, way):
+    at = x + tl.arange(0, 64)
+    tl.store(at, _by_way(tl.load(at), way))
+
+
+def test_each_return_of_a_function_may_give_a_tensor():
+    for way, expected in ((0, 4), (2, 6), (3, -2)):
+        x = torch.full((64,), 3)
+        many_returns[(1,)](x, way)
+        assert (x == expected).all()
+
+
+@triton.jit
 def product(a, b, c, B: tl.constexpr, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr):
     left = tl.reshape(tl.load(a + tl.arange(0, B * M * K)), (B, M, K))
     item, row, col = tl.arange(0, B)[:, None, None], tl.arange(0, N)[None, :, None], tl.arange(0, K)[None, None, :]

@@ -67,6 +67,8 @@ class Emitter {
   int add_site(const Op& op, std::string text = {});
 
   // loops.cpp
+  // Its address is an expression. That of a new tile is a variable, which a loop need not load again.
+  Tile place_tile(Scalar type, const Shape& shape, int last_use);
   Tile new_tile(Scalar type, const Shape& shape, int last_use = 0);
   // The tile that the value's own op must write.
   const Tile& home(const Value* value);

@@ -52,11 +52,15 @@ std::string Tile::address(const Position& position) const {
   return text;
 }
 
-Tile Emitter::new_tile(Scalar type, const Shape& shape, int last_use) {
+Tile Emitter::place_tile(Scalar type, const Shape& shape, int last_use) {
   const Index offset = arena_.take(count_of(shape) * bytes_of(type), now_, last_use);
-  const char* element = stored_type(type);
-  return dense_tile(
-      type, declare(cat(element, '*'), out_.fresh("t"), cat("tile<", element, ">(program, ", offset, ')')), shape);
+  return dense_tile(type, cat("tile<", stored_type(type), ">(program, ", offset, ')'), shape);
+}
+
+Tile Emitter::new_tile(Scalar type, const Shape& shape, int last_use) {
+  Tile tile = place_tile(type, shape, last_use);
+  tile.data = declare(cat(stored_type(type), '*'), out_.fresh("t"), tile.data);
+  return tile;
 }
 
 const Tile& Emitter::home(const Value* value) {

@@ -188,7 +188,13 @@ void Emitter::emit_branch(const Op& op) {
   if (!is_conditional && op.name != "cf.br") op.refuse("is not supported");
   for (const Block* target : op.successors) {
     if (!labels_.try_emplace(target, out_.fresh("block")).second) continue;
-    for (const Value* argument : target->arguments) reserve(argument, fusion_.start(*target->ops.front()));
+    for (const Value* argument : target->arguments) {
+      const Type& type = argument->type;
+      const int last_use = std::max(fusion_.start(*target->ops.front()), fusion_.last_use(argument));
+      // No variable may hold a tile's address, since a later branch to the block would pass by its assignment.
+      if (type.is_tensor()) tiles_.emplace(argument, place_tile(type.element, type.shape, last_use));
+      reserve(argument, last_use);
+    }
   }
   for (std::size_t way = 0; way < op.successors.size(); ++way) {
     const auto scope = out_.scope(is_conditional && way == 0 ? cat("if (", scalar(op.operand(0)), ')') : "");
