@@ -182,6 +182,40 @@ void carry_offsets(Module& module, const Region& region) {
   }
 }
 
+bool accumulates_narrow_floats(const Op& op) {
+  if ((op.name != "tt.reduce" && op.name != "tt.scan") || op.results.size() != 1) return false;
+  const Block& body = op.body();
+  if (!is_narrow_float(op.result()->type.element) || body.ops.size() != 2) return false;
+  const Op& step = *body.ops.front();
+  return (step.name == "arith.addf" || step.name == "arith.mulf") &&
+         std::is_permutation(step.operands.begin(), step.operands.end(), body.arguments.begin(), body.arguments.end());
+}
+
+// A GPU adds in a tree. One after another, a bf16 sum of ones would stop at 256.
+void widen_totals(Module& module, const Region& region) {
+  for (Block* block : region) {
+    std::vector<Op*> ops;
+    for (Op* op : block->ops) {
+      for (const Region& inner : op->regions) widen_totals(module, inner);
+      if (!accumulates_narrow_floats(*op)) {
+        ops.push_back(op);
+        continue;
+      }
+      const auto wide = [](const Value* value) { return Type{.element = Scalar::f32, .shape = value->type.shape}; };
+      Op* widening = module.new_op("arith.extf", {op->operand(0)}, wide(op->operand(0)), *op);
+      Op* rounding = module.new_op("arith.truncf", {}, wide(op->result()), *op);
+      std::swap(op->results, rounding->results);
+      std::swap(op->result()->producer, rounding->result()->producer);
+      op->operands = widening->results;
+      rounding->operands = op->results;
+      for (Value* argument : op->body().arguments) argument->type.element = Scalar::f32;
+      op->body().ops.front()->result()->type.element = Scalar::f32;
+      ops.insert(ops.end(), {widening, op, rounding});
+    }
+    block->ops = std::move(ops);
+  }
+}
+
 }  // namespace
 
 void prepare(Module& module) {
@@ -189,6 +223,7 @@ void prepare(Module& module) {
   kernel.body();
   kernel.regions = {Inliner(module).copy(kernel.regions.front(), 0)};
   carry_offsets(module, kernel.regions.front());
+  widen_totals(module, kernel.regions.front());
 }
 
 }  // namespace tegula::triton

@@ -211,6 +211,18 @@ def test_ops_in_which_lanes_meet(per_lane):
 
 
 @triton.jit
+def running_sums(x):
+    return tl.cumsum(x, 0), tl.ravel(tl.broadcast_to(tl.sum(tl.reshape(x, (4096, 2)), 0)[None, :], (4096, 2)))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_sums_of_half_types_are_rounded_once(dtype):
+    x = torch.ones(8192, dtype=dtype)
+    expected = [x.float().cumsum(0).to(dtype), x * 4096]
+    assert_equal(apply(running_sums, expected, x), expected)
+
+
+@triton.jit
 def _first_above(x, limit):
     if limit > 3:
         return x * 0
