@@ -19,8 +19,8 @@ bool is_uniform(const Affine& form) {
 template <class T, class Absent>
 std::vector<T> rearranged(const std::vector<T>& by_axis, const AxisMap& map, Absent absent) {
   std::vector<T> result;
-  for (std::size_t axis = 0; axis < map.size(); ++axis)
-    result.push_back(map[axis] ? by_axis.at(*map[axis]) : absent(axis));
+  result.reserve(map.size());
+  for (const auto& from : map) result.push_back(from ? by_axis.at(*from) : absent(result.size()));
   return result;
 }
 

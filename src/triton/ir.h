@@ -93,7 +93,7 @@ class Module {
   static constexpr std::size_t kMostOps = 200'000;
 
   Module() = default;
-  Module(Module&&) = default;
+  Module(Module&&) = default;  // NOLINT(performance-noexcept-move-constructor): moving a deque allocates
 
   Value* new_value(Type type, Op* producer = nullptr);
   Block* new_block() { return &blocks_.emplace_back(); }

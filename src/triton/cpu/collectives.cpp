@@ -37,6 +37,7 @@ void Emitter::define_body(const Op& op, int width) {
   std::vector<std::string> parameters;
   const std::size_t count =
       op.name == "tt.map_elementwise" ? op.results.size() * op.integer("pack") : op.results.size();
+  parameters.reserve(op.results.size() + arguments.size());
   for (std::size_t place = 0; place < count; ++place) {
     parameters.push_back(
         cat(lanes_type(op.result(place * op.results.size() / count)->type.element, width), "& result", place));
@@ -155,6 +156,7 @@ void Emitter::emit_map(const Op& op) {
   for (const Value* result : op.results) home(result);
   const auto scope = out_.scope();
   std::vector<Tile> operands;
+  operands.reserve(op.operands.size());
   for (Value* operand : op.operands) operands.push_back(dense_tile(operand->type.element, dense(operand), {count}));
   define_body(op, 1);
 

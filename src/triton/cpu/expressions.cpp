@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <charconv>
+#include <memory>
 #include <set>
 
 #include "triton/host/maths.h"
@@ -108,7 +109,7 @@ std::string encoded(const std::string& x, Scalar type) {
 
 std::string float_conversion(const Op& op, const std::string& x) {
   const Scalar from = op.operand(0)->type.element, to = op.result()->type.element;
-  const std::string nearest = convert_float(x, from, to);
+  std::string nearest = convert_float(x, from, to);
   if (op.name != "tt.fp_to_fp" || !op.has("rounding") || op.integer("rounding") != 0) return nearest;
   return cat("bits<", stored_type(to), ">(towards_zero(bits<i", 8 * bytes_of(to), ">(", nearest, "), convert<",
              arithmetic_type(from), ">(", decoded(nearest, to), "), ", decoded(x, from), "))");
@@ -182,7 +183,7 @@ std::string constant(const Op& op) {
 
   // As bits, which the compiler cannot read otherwise than we do.
   const auto parsed = [&]<class Float>(Float value) {
-    if (std::from_chars(literal.data(), literal.data() + literal.size(), value).ec != std::errc{})
+    if (std::from_chars(std::to_address(literal.begin()), std::to_address(literal.end()), value).ec != std::errc{})
       op.refuse("has no number");
     return value;
   };

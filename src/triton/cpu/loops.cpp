@@ -134,6 +134,7 @@ Lanes Emitter::compute(const Value* value, const Position& position, Memo& memo)
     return evaluate(op.operand(0), inner, memo);
   }
   std::vector<Lanes> operands;
+  operands.reserve(op.operands.size());
   for (const Value* operand : op.operands) operands.push_back(evaluate(operand, position, memo));
   return apply(op, operands);
 }

@@ -128,6 +128,7 @@ void Emitter::emit_scalar(const Op& op) {
   const Value* result = op.result();
   if (is_elementwise(op)) {
     std::vector<Lanes> operands;
+    operands.reserve(op.operands.size());
     for (const Value* operand : op.operands) operands.push_back(scalars_.at(operand));
     scalars_[result] = apply(op, operands);
     return;

@@ -9,8 +9,8 @@
 namespace tegula::triton {
 
 inline char* pointer_to(Index address) {
-  return reinterpret_cast<char*>(address);
-}  // NOLINT(performance-no-int-to-ptr)
+  return reinterpret_cast<char*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
 
 inline Range active_range(const Axis& axis) {
   const Index begin = std::clamp<Index>(axis.begin, 0, axis.size);

@@ -68,7 +68,7 @@ void multiply_integers(std::int32_t* c, const Matrix& a, const Matrix& b, Index 
 void multiply_doubles(double* c, const Matrix& a, const Matrix& b, Index m, Index n, Index k) {
   for (Index row = 0; row < m; ++row) {
     for (Index term = 0; term < k; ++term) {
-      const double factor = at<double>(a, row, term);
+      const auto factor = at<double>(a, row, term);
       for (Index col = 0; col < n; ++col) c[row * n + col] += factor * at<double>(b, term, col);
     }
   }

@@ -44,7 +44,7 @@ TEGULA_INLINE auto lane(X x, [[maybe_unused]] int index) {
 template <class X>
 using Element = decltype(lane(X{}, 0));
 template <class X>
-inline constexpr int kWidth = sizeof(X) / sizeof(Element<X>);
+inline constexpr int kWidth = sizeof(X) / sizeof(Element<X>);  // NOLINT(bugprone-sizeof-expression): 1 for a scalar
 template <class T, class X>
 using Like = V<T, kWidth<X>>;
 template <int Bytes>
@@ -90,7 +90,7 @@ TEGULA_INLINE Like<T, X> convert(X x) {
     return static_cast<T>(x);
   } else if constexpr (kIsSmall && (kIsMixed || sizeof(T) == 8 || sizeof(From) == 8)) {
     return convert<T>(convert<i32>(x));
-  } else if constexpr (sizeof(T) * sizeof(From) == 4 && sizeof(T) != 2) {
+  } else if constexpr ((sizeof(T) == 1 && sizeof(From) == 4) || (sizeof(T) == 4 && sizeof(From) == 1)) {
     return convert<T>(convert<i16>(x));
   } else {
     return __builtin_convertvector(x, Like<T, X>);

@@ -11,8 +11,8 @@ namespace tegula::triton {
   const Index bytes = bytes_of(access.type);
   if (access.pointers != nullptr || access.mask != nullptr) return {};
   if (needs_dense_rows && access.axes[access.rank - 1].stride != bytes) return {};
-  Lease lease{reinterpret_cast<void*>(access.base), access.base,
-              access.base + bytes};  // NOLINT(performance-no-int-to-ptr)
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  Lease lease{reinterpret_cast<void*>(access.base), access.base, access.base + bytes};
   for (int place = 0; place < access.rank; ++place) {
     const Axis& axis = access.axes[place];
     if (axis.begin > 0 || axis.end < axis.size || (axis.stride & (bytes - 1)) != 0) return {};

@@ -16,7 +16,7 @@ void expect_every_code_to_survive() {
     const float value = decode<Format>(static_cast<i8>(code));
     const float expected = ::tegula::triton::FloatFormat::of(Format).decode(code);
     EXPECT_TRUE(value == expected || (std::isnan(value) && std::isnan(expected))) << code;
-    EXPECT_TRUE(!std::isfinite(value) || static_cast<u8>(encode<Format>(value)) == code) << code;
+    EXPECT_TRUE(!std::isfinite(value) || encode<Format>(value) == static_cast<i8>(code)) << code;
   }
 }
 
