@@ -384,5 +384,5 @@ def test_each_instruction_set_gets_its_own_code():
     x, libraries = torch.arange(64, dtype=torch.int32), set()
     for name in _native.instruction_sets():
         with _native.use_instruction_set(name):
-            libraries.add(mapped[(1,)](integer_ops, (x.clone(),), (x, x + 1), 64).asm["so"])
+            libraries.add(mapped[(1,)](integer_ops, (x.clone(),) * 3, (x, x + 1), 64).asm["so"])
     assert len(libraries) == len({name.removesuffix("_bf16") for name in _native.instruction_sets()})

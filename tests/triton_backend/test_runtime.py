@@ -3,6 +3,7 @@
 import inspect
 import os
 import re
+import shutil
 import subprocess
 import sys
 import threading
@@ -15,6 +16,7 @@ import triton.language as tl
 from triton.language.extra import libdevice
 
 import tegula
+from tegula import _native
 from tegula.triton import CompileError, LaunchError, _build
 
 
@@ -183,6 +185,16 @@ def test_processes_share_a_cache_and_mend_it(tmp_path):
     [library] = Path(tmp_path, "a cache").rglob("*.so")
     library.write_bytes(library.read_bytes()[:999])
     assert run_together(1, "second") == ["28.0"]
+
+
+@pytest.mark.skipif(shutil.which("clang++") is None, reason="needs Clang")
+def test_clang_keeps_its_header_after_a_reinstall(tmp_path, monkeypatch):
+    headers, find = shutil.copytree(_native.installed_file("kernels"), tmp_path / "kernels"), _native.installed_file
+    monkeypatch.setattr(_native, "installed_file", lambda name: headers if name == "kernels" else find(name))
+    monkeypatch.setenv("CXX", "clang++")
+    _build.build("int before;", _build.active_instruction_set())
+    os.utime(headers / "triton/runtime/abi.h", (1, 1))
+    assert _build.build("int after;", _build.active_instruction_set())
 
 
 def test_it_gives_way_to_a_gpu_and_loads_nothing(tmp_path):

@@ -14,7 +14,7 @@ from tegula._compiler import Compiler, find_compiler, run_tool
 
 _AVX2 = ("-mavx2", "-mfma", "-mf16c")
 # Each instruction set's bytes in a vector, and flags. The bf16 instructions would flush denormals.
-INSTRUCTION_SETS = {
+INSTRUCTION_SETS: dict[str, tuple[int, tuple[str, ...]]] = {
     "baseline": (16, ()),
     "neon": (16, ()),
     "avx2": (32, _AVX2),
@@ -61,6 +61,9 @@ def own_digest() -> str:
 def _command(compiler: Compiler, instruction_set: str) -> list[str]:
     vector_bytes, flags = INSTRUCTION_SETS[instruction_set]
     defines = f"-DTEGULA_ISA={instruction_set}", f"-DTEGULA_VECTOR_BYTES={vector_bytes}"
+    if compiler.is_clang:
+        # It would refuse its precompiled header once Tegula has been installed again.
+        flags += ("-Xclang", "-fno-pch-timestamp")
     return [*compiler.command, *_FLAGS, *flags, *defines, f"-I{_native.installed_file('kernels')}"]
 
 
