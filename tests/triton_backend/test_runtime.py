@@ -187,6 +187,14 @@ def test_processes_share_a_cache_and_mend_it(tmp_path):
     assert run_together(1, "second") == ["28.0"]
 
 
+def test_a_cache_that_cannot_be_written_is_done_without(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()  # Permissions would not stop root.
+    monkeypatch.setenv("TEGULA_CACHE_DIR", str(tmp_path / "file"))
+    assert _build.entry_point(
+        _build.build('extern "C" TEGULA_API void tegula_kernel() {}', _build.active_instruction_set())
+    )
+
+
 @pytest.mark.skipif(shutil.which("clang++") is None, reason="needs Clang")
 def test_clang_keeps_its_header_after_a_reinstall(tmp_path, monkeypatch):
     headers, find = shutil.copytree(_native.installed_file("kernels"), tmp_path / "kernels"), _native.installed_file

@@ -78,6 +78,23 @@ def _precompiled_header(folder: Path, command: list[str]) -> Path:
     return header
 
 
+@functools.cache
+def _own_folder() -> tempfile.TemporaryDirectory[str]:
+    """It lasts as long as the process."""
+    return tempfile.TemporaryDirectory(prefix="tegula-", ignore_cleanup_errors=True)
+
+
+def _writable(folder: Path) -> Path:
+    """That folder of the cache, or a stand-in if the cache is read-only."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        folder = Path(_own_folder().name, folder.name)
+        folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
 def build(source: str, instruction_set: str) -> bytes:
     """A shared library. The lock only spares other processes the same work."""
     compiler = find_compiler()
@@ -86,8 +103,8 @@ def build(source: str, instruction_set: str) -> bytes:
     library = folder / f"{_digest(source.encode())}.so"
     if is_intact(library):
         return library.read_bytes()
-    folder.mkdir(parents=True, exist_ok=True)
-    header = _precompiled_header(folder, command)
+    library = _writable(folder) / library.name
+    header = _precompiled_header(library.parent, command)
     with FileLock(library.with_suffix(".lock")), tempfile.TemporaryDirectory() as work:
         if not is_intact(library):
             code, built = Path(work, "kernel.cpp"), Path(work, "kernel.so")
@@ -111,8 +128,7 @@ def build(source: str, instruction_set: str) -> bytes:
 @functools.cache
 def entry_point(library: bytes) -> int:
     """Loads it for good, since a launch on another thread may outlive Triton's handle."""
-    folder = cache_folder() / "triton"
-    folder.mkdir(parents=True, exist_ok=True)
+    folder = _writable(cache_folder() / "triton")
     with tempfile.NamedTemporaryFile(dir=folder.absolute(), suffix=".so") as file:
         file.write(library)
         file.flush()
