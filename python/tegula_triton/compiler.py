@@ -39,3 +39,7 @@ class CpuBackend(compiler.BaseBackend):
 
     def pack_metadata(self, metadata: Any) -> None:
         """The launcher has all that it needs."""
+
+
+# If another release asked for one more method, `import triton` would fail for everyone.
+CpuBackend.__abstractmethods__ = frozenset()

@@ -1,12 +1,16 @@
 """Everything around a kernel: errors, the checked mode, caches, tuning, and how Triton finds the back end."""
 
+import abc
+import importlib
 import inspect
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
 import threading
+import types
 from pathlib import Path
 
 import pytest
@@ -221,6 +225,15 @@ def test_it_gives_way_to_a_gpu_and_loads_nothing(tmp_path):
         print(backends["cpu"].driver.is_active())
     """
     assert run_python(code, tmp_path, TRITON_DEFAULT_BACKEND="").communicate()[0].split() == ["Gpu", "set()", "True"]
+
+
+def test_a_release_that_asks_for_more_methods_still_imports(monkeypatch):
+    for part, name in (("compiler", "BaseBackend"), ("driver", "DriverBase")):
+        home = importlib.import_module(f"triton.backends.{part}")
+        base = type(name, (getattr(home, name),), {"novelty": abc.abstractmethod(lambda self: None)})
+        monkeypatch.setattr(home, name, base)
+        path = importlib.import_module(f"tegula_triton.{part}").__file__
+        assert triton.backends._find_concrete_subclasses(types.SimpleNamespace(**runpy.run_path(path)), base)
 
 
 def test_another_release_is_refused_by_name(monkeypatch):
