@@ -211,6 +211,16 @@ def test_ops_in_which_lanes_meet(per_lane):
 
 
 @triton.jit
+def from_a_long_axis(indices):
+    return (tl.gather(tl.arange(0, 512), indices, 0),)
+
+
+def test_a_gather_takes_unsigned_bytes_for_indices():
+    indices = torch.arange(256)
+    assert_equal(apply(from_a_long_axis, [indices], indices.byte()), [indices])
+
+
+@triton.jit
 def running_sums(x):
     return tl.cumsum(x, 0), tl.ravel(tl.broadcast_to(tl.sum(tl.reshape(x, (4096, 2)), 0)[None, :], (4096, 2)))
 

@@ -193,8 +193,8 @@ void Emitter::emit_gather(const Op& op) {
   for_each(op.result()->type.shape, 1, [&](const Position& position) {
     Memo memo;
     Position source = position;
-    source.at(axis) = {
-        cat('(', evaluate(op.operand(1), position, memo).text, " & ", op.operand(0)->type.shape.at(axis) - 1, ')')};
+    source.at(axis) = {cat("(as_unsigned(", evaluate(op.operand(1), position, memo).text, ") & ",
+                           op.operand(0)->type.shape.at(axis) - 1, ')')};
     write(result, position, evaluate(op.operand(0), source, memo));
   });
 }
