@@ -7,11 +7,15 @@ cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")"
 target_rows() { grep '^[a-z]' cmake/targets.txt; }
 target_names() { target_rows | cut -d ' ' -f 1; }
 
+listed() { # FILE KEYWORD
+  tr '\n' ' ' <"$1" | sed -n "s/.*[( ]$2 \([a-z0-9_ ]*\).*/\1\n/p"
+}
+
 # One line for each operator: its name, then that of the library that holds it.
 operator_rows() {
   local list operator
   for list in ops/*/*/CMakeLists.txt; do
-    for operator in $(sed -n 's/^tegula_add_op(OPERATORS \([a-z0-9_ ]*\).*/\1/p' "$list"); do
+    for operator in $(listed "$list" OPERATORS); do
       echo "$operator tegula_$(basename "$(dirname "$list")")"
     done
   done | sort
@@ -22,9 +26,11 @@ operator_names() { operator_rows | cut -d ' ' -f 1; }
 architecture_of() { target_rows | sed -n "s/^$1 .*dav-\([0-9]*\).*/\1/p"; }
 
 operators_of() { # ARCHITECTURE
-  local keyword=ASCEND
-  [[ $1 == 3510 ]] || keyword='ASCEND\(_A2A3\)\?'
-  sed -n "/^ *$keyword /{s/^ *[A-Z0-9_]* //;s/[A-Z)].*//;p}" ops/*/*/CMakeLists.txt | tr -s ' ' '\n' | sort
+  local list
+  for list in ops/*/*/CMakeLists.txt; do
+    if grep -qw ASCEND_ALL "$list"; then listed "$list" OPERATORS; else listed "$list" ASCEND; fi
+    [[ $1 == 3510 ]] || listed "$list" ASCEND_A2A3
+  done | xargs -n 1 | sort
 }
 
 as_list() { paste -s -d ',' | sed 's/,/, /g'; }

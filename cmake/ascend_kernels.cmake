@@ -35,7 +35,7 @@ elseif(TEGULA_ASCEND_ARCHITECTURE)
 endif()
 
 file(GLOB kernel_headers CONFIGURE_DEPENDS
-  "${PROJECT_SOURCE_DIR}/src/npu/*.h" "${PROJECT_SOURCE_DIR}/src/gemm/ascend/*.h" "${PROJECT_SOURCE_DIR}/ops/*/*/ascend*.h")
+  "${PROJECT_SOURCE_DIR}/src/npu/*.h" "${PROJECT_SOURCE_DIR}/src/gemm/ascend/*.h" "${PROJECT_SOURCE_DIR}/ops/*/*/*.h")
 
 # A path within ops, src or the generated sources. Launchers name their kernels so, and the wheel has them there.
 function(tegula_program_path variable path)

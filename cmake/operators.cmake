@@ -1,12 +1,15 @@
-# tegula_add_op(OPERATORS name... [ASCEND name...] [ASCEND_A2A3 name...] [ASCEND_GEMM] [DEPENDS folder...])
+# tegula_add_op(OPERATORS name... [ASCEND name... | ASCEND_ALL] [ASCEND_A2A3 name...] [ASCEND_GEMM] [DEPENDS folder...])
 #
 # Builds the current folder, ops/FAMILY/NAME, as libtegula_NAME.so. Each cpu*.cpp is compiled once for each instruction
 # set, each cuda*.cu for the target cuda, each ascend*.cpp as a kernel of its own, and the other sources once. OPERATORS
 # are the public functions that it serves. ASCEND lists those that npu.cpp launches on every Ascend chip, and ASCEND_A2A3
-# those that the 950 lacks. Each list has a line of its own, where build.sh reads it. ASCEND_GEMM says that they
+# those that the 950 lacks. build.sh reads these lists, so they are plain words. ASCEND_GEMM says that they
 # launch instances of the product. DEPENDS names the folders whose kernels it calls.
 function(tegula_add_op)
-  cmake_parse_arguments(PARSE_ARGV 0 arg ASCEND_GEMM "" "OPERATORS;ASCEND;ASCEND_A2A3;DEPENDS")
+  cmake_parse_arguments(PARSE_ARGV 0 arg "ASCEND_ALL;ASCEND_GEMM" "" "OPERATORS;ASCEND;ASCEND_A2A3;DEPENDS")
+  if(arg_ASCEND_ALL)
+    set(arg_ASCEND ${arg_OPERATORS})
+  endif()
   cmake_path(GET CMAKE_CURRENT_SOURCE_DIR FILENAME name)
   set(target tegula_${name})
   file(GLOB vector_sources CONFIGURE_DEPENDS cpu*.cpp)
