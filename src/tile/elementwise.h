@@ -21,6 +21,21 @@ TEGULA_INLINE void map_streams(const RowStream out, Index length, Function funct
   }
 }
 
+// Whether a block is already whole vectors of dense floats.
+inline bool is_ready(const MatrixView& block) {
+  return block.dtype == DType::f32 && block.rows == 1 && block.col_stride == 1 && block.cols % simd::kLanes == 0;
+}
+
+inline const float* gathered(Scratch& scratch, const MatrixView& block) {
+  if (is_ready(block)) return static_cast<const float*>(block.data);
+  const Tile dense{Tile::uninitialised(scratch, 1, block.rows * block.cols).data, block.rows, block.cols, block.cols};
+  const bool is_one_number = block.rows == 1 && block.col_stride == 0;
+  const Index cols = is_one_number ? 1 : block.cols;
+  tile::load({dense.data, block.rows, cols, cols}, block.col_range({0, cols}));
+  if (is_one_number) std::fill_n(dense.data + 1, block.cols - 1, *dense.data);
+  return dense.data;
+}
+
 // Short or strided rows are gathered a block at a time, end to end, so that they still fill vectors.
 template <class Function, class... Matrices>
 void map_staged(const MatrixView& out, Function function, const Matrices&... inputs) {
@@ -32,38 +47,23 @@ void map_staged(const MatrixView& out, Function function, const Matrices&... inp
       const Index rows = std::min(height, out.rows - row);
       const Index cols = std::min(width, out.cols - col);
       Scratch scratch;
-      const auto gather = [&](const MatrixView& input) {
-        const Tile dense{Tile::uninitialised(scratch, 1, rows * cols).data, rows, cols, cols};
-        tile::load(dense, input.block(row, col, rows, cols));
-        return dense.data;
-      };
-      const Tile result{Tile::uninitialised(scratch, 1, rows * cols).data, rows, cols, cols};
-      map_row(result.data, rows * cols, function, gather(inputs)...);
-      tile::store(out.block(row, col, rows, cols), result);
+      const MatrixView to = out.block(row, col, rows, cols);
+      const Tile result{is_ready(to) ? static_cast<float*>(to.data) : Tile::uninitialised(scratch, 1, rows * cols).data,
+                        rows, cols, cols};
+      function(result.data, rows * cols, gathered(scratch, inputs.block(row, col, rows, cols))...);
+      if (!is_ready(to)) tile::store(to, result);
     }
   }
 }
 
-}  // namespace detail
-
-// out = function(inputs...), a vector at a time and on all threads. The tensors have the same number of rows of the
-// same length, and any float types and strides. Long rows are fastest.
+// Calls function(out, inputs...) on all threads, with blocks that are each evenly spaced.
 template <class Function, class... Tensors>
-void map_elements(const TensorView& out, Function function, const Tensors&... inputs) {
+void share_elements(const TensorView& out, Function function, const Tensors&... inputs) {
   const Index length = out.row_length();
   if (length == 0) return;
 
   const auto map_block = [&](Range rows, Range cols) {
-    const auto map_run = [&](const MatrixView& to, const auto&... from) {
-      if (!(streams_well(to) && ... && streams_well(from))) {
-        return detail::map_staged(to.col_range(cols), function, from.col_range(cols)...);
-      }
-      for (Index row = 0; row < to.rows; ++row) {
-        detail::map_streams(RowStream(to.col_range(cols), row), cols.size(), function,
-                            RowStream(from.col_range(cols), row)...);
-      }
-    };
-    for_each_row_run(rows, map_run, out, inputs...);
+    for_each_row_run(rows, [&](const auto&... matrices) { function(matrices.col_range(cols)...); }, out, inputs...);
   };
 
   // Rows are cut only when they are too few to share out.
@@ -74,6 +74,29 @@ void map_elements(const TensorView& out, Function function, const Tensors&... in
       map_block({piece / pieces, piece / pieces + 1}, share(length, pieces, piece % pieces, kPacketLength));
     }
   });
+}
+
+}  // namespace detail
+
+// out = function(inputs...), a vector at a time and on all threads. The tensors have the same number of rows of the
+// same length, and any float types and strides. Long rows are fastest.
+template <class Function, class... Tensors>
+void map_elements(const TensorView& out, Function function, const Tensors&... inputs) {
+  const auto map_dense = [&](float* to, Index count, const auto*... from) { map_row(to, count, function, from...); };
+  const auto map_run = [&](const MatrixView& to, const auto&... from) {
+    if (!(streams_well(to) && ... && streams_well(from))) return detail::map_staged(to, map_dense, from...);
+    for (Index row = 0; row < to.rows; ++row) {
+      detail::map_streams(RowStream(to, row), to.cols, function, RowStream(from, row)...);
+    }
+  };
+  detail::share_elements(out, map_run, inputs...);
+}
+
+// The same for a function(out, count, inputs...) of dense floats, which have room for whole vectors.
+template <class Function, class... Tensors>
+void map_blocks(const TensorView& out, Function function, const Tensors&... inputs) {
+  const auto map_run = [&](const MatrixView& to, const auto&... from) { detail::map_staged(to, function, from...); };
+  detail::share_elements(out, map_run, inputs...);
 }
 
 }  // namespace tegula::TEGULA_ISA
