@@ -9,10 +9,14 @@ import numpy as np
 Function = Callable[[mpmath.mpf], mpmath.mpf]
 
 
-def fit(name: str, target: Function, weight: Function, low: float, high: float, terms: int) -> None:
+def sample(function: Function, low: float, high: float, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Chebyshev's nodes, which leave out the ends, and the function there."""
+    nodes = low + (high - low) * (1 - np.cos(np.pi * (np.arange(count) + 0.5) / count)) / 2
+    return nodes, np.array([float(function(mpmath.mpf(x))) for x in nodes])
+
+
+def minimax(nodes: np.ndarray, values: np.ndarray, scales: np.ndarray, terms: int) -> tuple[np.ndarray, float]:
     """Minimises the largest weighted error by Lawson's iteration, which reweights a least-squares fit."""
-    nodes = low + (high - low) * (1 - np.cos(np.pi * (np.arange(1000) + 0.5) / 1000)) / 2
-    values, scales = (np.array([float(function(mpmath.mpf(x))) for x in nodes]) for function in (target, weight))
     matrix, wanted = np.vander(nodes, terms, increasing=True) * scales[:, None], values * scales
     emphasis = np.ones_like(nodes)
     for _ in range(200):
@@ -20,8 +24,14 @@ def fit(name: str, target: Function, weight: Function, low: float, high: float, 
         coefficients = np.linalg.lstsq(matrix * root[:, None], wanted * root, rcond=None)[0]
         errors = np.abs(matrix @ coefficients - wanted)
         emphasis *= errors / (emphasis @ errors)
+    return coefficients, errors.max()
+
+
+def fit(name: str, target: Function, weight: Function, low: float, high: float, terms: int) -> None:
+    (nodes, values), (_, scales) = (sample(function, low, high, 1000) for function in (target, weight))
+    coefficients, error = minimax(nodes, values, scales, terms)
     listed = ", ".join(f"{np.float32(coefficient):.9g}f" for coefficient in coefficients)
-    print(f"{name}: relative error {errors.max():.1e}\n    {listed}")
+    print(f"{name}: relative error {error:.1e}\n    {listed}")
 
 
 def scaled_normal_tail(t: mpmath.mpf) -> mpmath.mpf:

@@ -126,6 +126,27 @@ AICORE inline void keep_where(Block<R, C>& to, const Block<R, C>& x, const Block
   settle();
 }
 
+// to = a where `left` compares so with `right`, and b elsewhere. All have one shape.
+template <int N>
+AICORE inline void choose(const Line<N>& to, const Line<N>& left, pto::CmpMode mode, const Line<N>& right,
+                          const Line<N>& a, const Line<N>& b) {
+  constexpr int kMaskBytes = pieces_in(N, 256) * 32;
+  auto mask = ub_tile<std::uint8_t, 1, kMaskBytes>(Ub::kScratch, 1, pieces_in(to.cols, 8));
+  auto scratch = ub_tile<std::uint32_t, 1, 16>(Ub::kScratch + kMaskBytes, 1, 16);
+  auto result = to.tile(), first = left.tile(), second = right.tile(), chosen = a.tile(), otherwise = b.tile();
+  pto::TCMP(mask, first, second, mode);
+  settle();
+  pto::TSEL(result, mask, chosen, otherwise, scratch);
+  settle();
+}
+
+// Fills a line with the first value of another. Adding -0 changes no number.
+template <int N>
+AICORE inline void spread(Line<N>& to, const Line<N>& number) {
+  fill(to, -0.0f);
+  add(to, to, PerRow<8>{number.address});
+}
+
 // The vendor's library wants tiles of one height, and a column is whole blocks of 32 bytes.
 #define TEGULA_NPU_ROW_REDUCTION(name, INSTRUCTION)                           \
   template <int N, int R, int C>                                              \

@@ -1,0 +1,9 @@
+tegula_add_op(OPERATORS
+  exp exp2 sqrt rsqrt cbrt sin sinc expit logit add mul hypot logaddexp2 entr erfcx log_ndtr kaiser
+  airy_ai bessel_j0 bessel_j1 bessel_y0 bessel_y1 spherical_bessel_j0
+  modified_bessel_k0 modified_bessel_k1 scaled_modified_bessel_k0 scaled_modified_bessel_k1
+  gammaln digamma polygamma zeta gammainc gammaincc
+  chebyshev_polynomial_t chebyshev_polynomial_u chebyshev_polynomial_v chebyshev_polynomial_w
+  shifted_chebyshev_polynomial_t shifted_chebyshev_polynomial_u shifted_chebyshev_polynomial_v
+  shifted_chebyshev_polynomial_w hermite_polynomial_h hermite_polynomial_he laguerre_polynomial_l legendre_polynomial_p
+  ASCEND_ALL)
