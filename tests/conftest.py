@@ -35,7 +35,9 @@ def instruction_set(request):
         yield request.param
 
 
-@pytest.fixture(params=list(load_records()))
+@pytest.fixture(
+    params=[pytest.param(name, marks=[pytest.mark.slow] * record.is_variant) for name, record in load_records().items()]
+)
 def record(request):
     """Runs the test for each operator."""
     return load_records()[request.param]
@@ -52,6 +54,8 @@ def gives_floats(record):
     """Skips an operator whose results are all indices, and so have no derivative."""
     if not any(map(is_float_tensor, run_reference(record, next(iter(record.samples(Draw())))).values())):
         pytest.skip("it gives no floats")
+    if not record.has_derivatives:
+        pytest.skip("it has no derivatives")
 
 
 @pytest.fixture(params=list(TYPE_CHOICES))

@@ -1,6 +1,6 @@
 """Fused operators for PyTorch, written in C++ on tiles."""
 
-from tegula import ascend, compat, distributed, triton
+from tegula import _elementwise, ascend, compat, distributed, special, triton  # noqa: F401
 from tegula._activation import geglu, gelu, silu, swiglu
 from tegula._attention import flash_attention, merge_attention, paged_attention
 from tegula._convolution import causal_conv1d_fn, causal_conv1d_update
@@ -62,6 +62,7 @@ __all__ = [
     "rms_norm_quant",
     "sample",
     "silu",
+    "special",
     "swiglu",
     "triton",
     "unit_tri_inv",

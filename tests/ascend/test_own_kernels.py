@@ -46,6 +46,8 @@ def check(name, soc, cores=None, **arguments):
 def test_each_operator_passes_its_record(soc, name):
     # The host's code is the same for both chips, so each takes one of its two kinds of check.
     kinds = cases.value_cases, cases.layout_cases if soc == "ascend950" else cases.refusal_cases
+    if RECORDS[name].is_variant:
+        kinds = kinds[:1]
     declined, count = [], 0
     for _, case in (case for kind in kinds for case in kind(RECORDS[name], soc)):
         count += 1

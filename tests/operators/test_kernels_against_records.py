@@ -17,9 +17,10 @@ STRUCTURAL_CHECKS = [checks.check_layouts, checks.check_broadcasts, checks.check
 
 
 def test_every_public_operator_has_a_record():
-    modules = [tegula, tegula.compat.pto_kernels]  # torch_mlu_ops has no kernel of its own, and tests/compat checks it.
+    # torch_mlu_ops has no kernel of its own, and tests/compat checks it.
+    modules = [tegula, tegula.special, tegula.compat.pto_kernels]
     functions = {name for each in modules for name in each.__all__ if inspect.isfunction(getattr(each, name))}
-    assert functions - {"accelerate", "acceleration_report", "restore"} <= set(load_records())
+    assert functions - {"accelerate", "acceleration_report", "psi", "restore"} <= set(load_records())
 
 
 def test_samples_include_empty_inputs(record):

@@ -159,7 +159,8 @@ def invalid_calls(record: Record) -> Iterator[Invalid]:
         for name, value in sample.items():
             if is_float_tensor(value) and value.numel() and name not in seen:
                 seen.add(name)
-                yield from spoil(sample, **{name: [value.double(), value.int(), value.to_sparse(), "a tensor"]})
+                other_types = [] if record.promotes else [value.double(), value.int()]
+                yield from spoil(sample, **{name: [*other_types, value.to_sparse(), "a tensor"]})
                 if name != record.main_input:
                     yield from spoil(sample, **{name: [value.to("meta")]})
 

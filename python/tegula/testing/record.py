@@ -90,6 +90,12 @@ class Record:
     """Cases far larger than a GPU's cache, and some as small as one step of decoding, drawn on that device."""
     wraps: str | None = None
     """The operator that does all its work, if that is another."""
+    promotes: bool = False
+    """Whether it takes integers and doubles too, as PyTorch's function of that name does."""
+    has_derivatives: bool = True
+    """If not, asking for one is an error."""
+    is_variant: bool = False
+    """Whether it shares all but its arithmetic with another operator, so that quick tests check only its values."""
 
     @property
     def short_name(self) -> str:
@@ -124,7 +130,8 @@ class Record:
 
     @property
     def main_input(self) -> str:
-        return next(iter(inspect.signature(self.function).parameters))
+        parameters = inspect.signature(self.function).parameters.values()
+        return next(each.name for each in parameters if each.annotation is not int)
 
 
 @functools.cache
@@ -132,7 +139,8 @@ def load_records() -> Mapping[str, Record]:
     """All records by short name, family after family."""
     found: dict[str, Record] = {}
     for entry in pkgutil.iter_modules(records.__path__):
-        for value in vars(importlib.import_module(f"{records.__name__}.{entry.name}")).values():
+        names = vars(importlib.import_module(f"{records.__name__}.{entry.name}"))
+        for value in [*names.values(), *names.get("RECORDS", ())]:
             if isinstance(value, Record) and found.setdefault(value.short_name, value) is not value:
                 raise ValueError(f"two records describe {value.short_name}")
     return found

@@ -1,0 +1,141 @@
+"""The operators of ops/special/formulas, behind PyTorch's promotion, broadcasting and `out`."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from tegula import _native
+from tegula._operator import native, refuse, warn_once
+
+Operand = Tensor | float
+
+_TYPES = (torch.float32, torch.bfloat16, torch.float16)
+
+
+def _cbrt(x: Tensor) -> Tensor:
+    return x.abs().pow(1 / 3).copysign(x)
+
+
+def _logit(x: Tensor, eps: Tensor) -> Tensor:
+    return torch.where(x < eps, eps, torch.where(1 - x < eps, 1 - eps, x)).logit()
+
+
+def _kaiser(x: Tensor, beta: Tensor) -> Tensor:
+    inner = beta.abs() * ((1 - x) * (1 + x)).sqrt()
+    return torch.special.i0e(inner) / torch.special.i0e(beta) * (inner - beta.abs()).exp()  # type: ignore[no-any-return]
+
+
+def _polygamma(x: Tensor, n: Tensor) -> Tensor:
+    result: Tensor = (n % 2 * 2 - 1) * (n + 1).lgamma().exp() * torch.special.zeta(n + 1, x)
+    return torch.where((n == 1) & x.isinf(), torch.where(x > 0, 0, math.nan), result)
+
+
+_OWN_FORMS: dict[str, Callable[..., Tensor]] = {
+    "cbrt": _cbrt,
+    "logit": _logit,
+    "kaiser": _kaiser,
+    "polygamma": _polygamma,
+}
+_ON_PYTORCH = {
+    name: _OWN_FORMS.get(name) or getattr(torch.special, name, None) or getattr(torch, name)
+    for name in _native.build_info().libraries["formulas"]
+}
+
+
+def _on_pytorch(name: str, *operands: Tensor) -> Tensor:
+    result: Tensor = _ON_PYTORCH[name](*operands)
+    # PyTorch just leaves the gradient out.
+    is_lost = torch.is_grad_enabled() and any(each.requires_grad for each in operands) and not result.requires_grad
+    if forward_ad._current_level >= 0 and forward_ad.unpack_dual(result).tangent is None:
+        is_lost = is_lost or any(forward_ad.unpack_dual(each).tangent is not None for each in operands)
+    if is_lost:
+        raise NotImplementedError(f"tegula.{name} has no derivative; detach its arguments")
+    return result
+
+
+def _widened(x: Tensor) -> Tensor:
+    """PyTorch's fp32 forms lose several digits, and not every device has doubles."""
+    return x.double() if x.device.type in ("cpu", "cuda") else x.float()
+
+
+def _operator(name: str) -> Callable[..., Tensor]:
+    def of_one(input: Tensor) -> Tensor:
+        return _on_pytorch(name, _widened(input)).to(input.dtype)
+
+    def of_two(input: Tensor, other: Tensor, dtype: torch.dtype) -> Tensor:
+        return _on_pytorch(name, _widened(input), _widened(other)).to(dtype)
+
+    def fake(input: Tensor, other: Tensor | None = None, dtype: torch.dtype | None = None) -> Tensor:
+        return input.new_empty(input.shape, dtype=dtype)
+
+    takes_one = len(getattr(torch.ops.tegula, name).default._schema.arguments) == 1
+    plain: Callable[..., Tensor] = of_one if takes_one else of_two
+    return native(name, fake=fake)(plain)
+
+
+_OPERATORS = {name: _operator(name) for name in _ON_PYTORCH}
+
+
+def _result_type(tensors: list[Tensor]) -> torch.dtype:
+    inexact = [x for x in tensors if x.is_floating_point() or x.is_complex()]
+    deciding = [x for x in inexact if x.dim() > 0 or x.is_complex()] or inexact
+    return functools.reduce(torch.promote_types, [x.dtype for x in deciding] or [torch.get_default_dtype()])
+
+
+def _as_tensor(value: Operand, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """It keeps a float type of its own, so that a degree or a bound is not rounded to the other operand's."""
+    if not isinstance(value, Tensor):
+        return torch.full((), value, dtype=torch.float64).to(device, torch.float32 if dtype in _TYPES else dtype)
+    if value.dim() == 0 and value.is_cpu:
+        value = value.to(device)
+    if dtype in _TYPES:
+        return value if value.dtype in _TYPES else value.float()
+    return value.to(dtype)
+
+
+def _promoted(name: str, operands: dict[str, Any]) -> tuple[list[Tensor], torch.dtype]:
+    tensors = [value for value in operands.values() if isinstance(value, Tensor)]
+    for argument, value in operands.items():
+        if not isinstance(value, Tensor) and not (tensors and isinstance(value, int | float)):
+            kind = "a tensor or a number" if tensors else "a tensor"
+            raise TypeError(f"tegula.{name}: {argument} must be {kind}, got {type(value).__name__}")
+    dtype, device = _result_type(tensors), (tensors[0] if tensors[0].dim() > 0 else tensors[-1]).device
+    return [_as_tensor(value, dtype, device) for value in operands.values()], dtype
+
+
+def _broadcast(name: str, argument: str, first: Tensor, second: Tensor) -> list[Tensor]:
+    if first.shape == second.shape:
+        return [first, second]
+    for a, b in zip(reversed(first.shape), reversed(second.shape), strict=False):
+        if a != 1 and b not in (1, a):
+            refuse(name, argument, f"of a shape that broadcasts with {list(first.shape)}", list(second.shape))
+    return list(torch.broadcast_tensors(first, second))
+
+
+def write_out(name: str, result: Tensor, out: Tensor | None) -> Tensor:
+    if out is None:
+        return result
+    if not isinstance(out, Tensor) or out.device != result.device or not torch.can_cast(result.dtype, out.dtype):
+        got = f"{out.dtype} on {out.device}" if isinstance(out, Tensor) else type(out).__name__
+        refuse(name, "out", f"a tensor on {result.device} that can hold {result.dtype}", got)
+    if out.numel() == 0 and out.shape != result.shape:
+        out.resize_(result.shape)
+    if out.shape != result.shape:
+        refuse(name, "out", f"empty, or of shape {list(result.shape)}", list(out.shape))
+    return out.copy_(result)
+
+
+def evaluate(name: str, out: Tensor | None = None, **operands: Any) -> Tensor:
+    """The operands come in the operator's order."""
+    tensors, dtype = _promoted(name, operands)
+    if len(tensors) == 2:
+        tensors = _broadcast(name, list(operands)[1], *tensors)
+    if dtype not in _TYPES:
+        warn_once(f"formulas of {dtype}", f"tegula.{name} has no kernel for {dtype}, so it runs as plain PyTorch", 4)
+        return write_out(name, _on_pytorch(name, *tensors), out)
+    return write_out(name, _OPERATORS[name](*tensors) if len(tensors) == 1 else _OPERATORS[name](*tensors, dtype), out)
