@@ -77,7 +77,7 @@ def test_gradients(record):
         assert_accurate(got, want, record.terms(arguments) + outputs, "gradient")
 
     samples = [x for x in finite_samples(record) if all(tensor.numel() for tensor in floats_of(x))]
-    check_each(check, record, samples)
+    check_each(check, record, [x for x in samples if floats_of(results_of(record.operator, record, x))])
 
 
 def test_refusals_when_gradients_are_needed(record):
@@ -97,7 +97,8 @@ def test_needing_gradients_warns_once_unless_they_are_native(record):
         assert not caught
         for _ in range(2):
             results_of(record.operator, record, arguments)
-    assert [warning.category for warning in caught] == ([] if record.backward else [tegula.FallbackWarning])
+    falls_back = not (record.backward or record.only_selects)
+    assert [warning.category for warning in caught] == [tegula.FallbackWarning] * falls_back
 
 
 @pytest.mark.usefixtures("gives_floats")

@@ -91,6 +91,10 @@ def outline(results):
 
 def test_the_meta_device_foretells_types_shapes_and_strides(record):
     def check(record, arguments):
+        if record.sized_by_values(arguments):
+            with pytest.raises(RuntimeError, match="data-dependent"):
+                record.operator(**map_tensors(on_meta, arguments))
+            return
         for layout in (torch.clone, *LAYOUTS):
             real = map_tensors(layout, arguments)
             meta = {name: on_meta(value) for name, value in real.items()}

@@ -80,7 +80,7 @@ def _check_agreement(record: Record, benchmark: Benchmark, results: list[Tensor]
 @torch.no_grad()
 def measure(record: Record, benchmark: Benchmark, seconds: float) -> Measurement:
     ours = partial(record.operator, **benchmark.arguments)
-    peers = {PYTORCH: benchmark.pytorch, **benchmark.other_peers}
+    peers = ({PYTORCH: benchmark.pytorch} if benchmark.pytorch else {}) | dict(benchmark.other_peers)
     results = _tensors(record.unwrap(ours()))
     _check_agreement(record, benchmark, results, peers)
     return _time(record, benchmark, _bytes_moved(record, benchmark, results), ours, peers, seconds)
@@ -102,7 +102,7 @@ def measure_with_backward(record: Record, benchmark: Benchmark, seconds: float) 
     def both_passes(work: Work) -> Work:
         return lambda: torch.autograd.grad(_tensors(work())[0], inputs, seed)
 
-    ours, peers = both_passes(forward), {PYTORCH: both_passes(benchmark.pytorch)}
+    ours, peers = both_passes(forward), {PYTORCH: both_passes(benchmark.pytorch)} if benchmark.pytorch else {}
     _check_agreement(record, benchmark, _tensors(ours()), peers)
     moved = 2 * _bytes_moved(record, benchmark, results) + sum(x.nbytes for x in inputs)
     both = replace(benchmark, operations=round(benchmark.operations * (1 + benchmark.backward_cost)))

@@ -125,6 +125,7 @@ class Formula:
             self._benchmarks,
             midway_error=midway_error,
             result_types=result_types,
+            first_tensor="input",
             promotes=True,
             has_derivatives=self.has_derivatives,
             is_variant=self.name not in _DELEGATES,

@@ -41,8 +41,9 @@ class Benchmark:
     arguments: Arguments
     operations: int
     """Floating-point operations that the maths needs, whatever the kernel does. A multiply-add is two."""
-    pytorch: Callable[[], Any]
-    """The same work as a PyTorch user would write it. Each peer gets our result, from the same tensors."""
+    pytorch: Callable[[], Any] | None
+    """The same work as a PyTorch user would write it, unless that takes minutes. Each peer gets our result, from the
+    same tensors."""
     other_peers: Mapping[str, Callable[[], Any]] = field(default_factory=dict)
     backward_cost: float = 2.0
     """The operations of the backward pass over those of the forward. A product's two gradients cost twice itself."""
@@ -96,6 +97,12 @@ class Record:
     """If not, asking for one is an error."""
     is_variant: bool = False
     """Whether it shares all but its arithmetic with another operator, so that quick tests check only its values."""
+    first_tensor: str | None = None
+    """The main input, if that is not the first parameter."""
+    sized_by_values: Callable[[Arguments], bool] = lambda _: False
+    """Whether a call's shapes depend on what its tensors hold, so that the meta device cannot tell them."""
+    only_selects: bool = False
+    """Its floats are rows of its inputs, at indices that the kernel finds. So gradients need no fallback."""
 
     @property
     def short_name(self) -> str:
@@ -130,8 +137,7 @@ class Record:
 
     @property
     def main_input(self) -> str:
-        parameters = inspect.signature(self.function).parameters.values()
-        return next(each.name for each in parameters if each.annotation is not int)
+        return self.first_tensor or next(iter(inspect.signature(self.function).parameters))
 
 
 @functools.cache
