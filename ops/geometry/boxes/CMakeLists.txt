@@ -1,0 +1,1 @@
+tegula_add_op(OPERATORS box_iou_rotated boxes_overlap_bev boxes_iou3d nms_rotated nms3d nms3d_normal points_in_boxes_all points_in_boxes_part)

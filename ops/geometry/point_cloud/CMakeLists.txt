@@ -1,0 +1,1 @@
+tegula_add_op(OPERATORS voxelization furthest_point_sample ball_query points_to_image)

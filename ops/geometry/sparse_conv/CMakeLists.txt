@@ -1,0 +1,1 @@
+tegula_add_op(OPERATORS get_indice_pairs indice_conv get_indice_pairs_subm_lookup gathered_indice_conv)

@@ -1,0 +1,36 @@
+"""What the geometry operators do to their arguments. A wrong type passes through, for the operator to name."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tegula._operator import has_values, refuse
+
+
+def detached(argument: Any) -> Any:
+    """Indices have no derivative, so an input that needs gradients can still go to the kernel."""
+    return argument.detach() if isinstance(argument, Tensor) else argument
+
+
+def per_axis(argument: Any, axes: int) -> Any:
+    """One number stands for the same along every axis."""
+    if isinstance(argument, Tensor | np.ndarray | np.generic):
+        argument = argument.tolist()
+    return [argument] * axes if isinstance(argument, int | float) else argument
+
+
+def size_from_values() -> Any:
+    """For a fake: a size that only the kernel can tell."""
+    return torch.library.get_ctx().new_dynamic_size()
+
+
+def check_below(operator: str, name: str, values: Tensor, bound: int) -> None:
+    if has_values(values) and (outside := (values < 0) | (values.long() >= bound)).any():
+        refuse(operator, name, f"in [0, {bound})", int(values[outside][0]))
+
+
+def check_different(operator: str, name: str, values: Tensor) -> None:
+    if has_values(values) and len(values.unique()) < len(values):
+        refuse(operator, name, "all different", "a repeat")
