@@ -1,11 +1,12 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstdint>
 #include <span>
 
-#include "core/scratch.h"
+#include "geometry/huge_pages.h"
 
 namespace tegula::geometry {
 
@@ -14,14 +15,18 @@ namespace tegula::geometry {
 class CellTable {
  public:
   static constexpr std::int32_t kAbsent = -1;
+  // The key of a place outside the grid, which is never numbered.
+  static constexpr Index kNowhere = -1;
+  // The most keys of one call. Each step is taken for all of them before the next, so their cache misses overlap.
+  static constexpr Index kBatch = 256;
 
   // More slots for each cell shorten the search for an absent one.
   CellTable(Scratch& scratch, Index capacity, Index slots_per_cell = 2)
       : capacity_(capacity),
         mask_(std::bit_ceil<std::uint64_t>(slots_per_cell * capacity + 2) - 1),
         shift_(std::countl_zero(mask_)),
-        slots_(scratch.take<std::int32_t>(mask_ + 1)),
-        keys_(scratch.take<Index>(capacity)) {
+        slots_(take_large<std::int32_t>(scratch, mask_ + 1)),
+        keys_(take_large<Index>(scratch, capacity)) {
     std::fill_n(slots_, mask_ + 1, kAbsent);
   }
 
@@ -29,17 +34,41 @@ class CellTable {
   // By number.
   std::span<const Index> keys() const { return {keys_, keys_ + size_}; }
 
-  void prefetch(Index key) const { __builtin_prefetch(slots_ + home(key)); }
-  std::int32_t find(Index key) const { return slot_of(key); }
-
-  // Returns the cell's number, which is kAbsent for a new cell once the table is full.
-  std::int32_t insert(Index key) {
-    std::int32_t& number = slot_of(key);
-    if (number == kAbsent && size_ < capacity_) {
-      keys_[size_] = key;
-      number = static_cast<std::int32_t>(size_++);
+  void find(const Index* keys, std::int32_t* numbers, Index count) const {
+    std::array<std::int32_t, kBatch> possible;
+    Index possible_count = 0;
+    for (Index at = 0; at < count; ++at) {
+      numbers[at] = slots_[home(keys[at])];
+      possible[possible_count] = static_cast<std::int32_t>(at);
+      possible_count += numbers[at] != kAbsent ? 1 : 0;
     }
-    return number;
+    Index collisions = 0;
+    for (const Index at : std::span(possible).first(possible_count)) {
+      possible[collisions] = static_cast<std::int32_t>(at);
+      collisions += keys_[numbers[at]] != keys[at] ? 1 : 0;
+    }
+    for (const Index at : std::span(possible).first(collisions)) numbers[at] = slot_of(keys[at], home(keys[at]));
+  }
+
+  // Like `find`, but numbers the new cells while there is room.
+  void insert(const Index* keys, std::int32_t* numbers, Index count) {
+    std::array<std::uint64_t, kBatch> homes;
+    for (Index at = 0; at < count; ++at) __builtin_prefetch(slots_ + (homes[at] = home(keys[at])));
+    for (Index at = 0; at < count; ++at) __builtin_prefetch(keys_ + std::max(slots_[homes[at]], 0));
+    for (Index at = 0; at < count; ++at) {
+      std::int32_t& number = slot_of(keys[at], homes[at]);
+      if (number == kAbsent && keys[at] != kNowhere && size_ < capacity_) {
+        keys_[size_] = keys[at];
+        number = static_cast<std::int32_t>(size_++);
+      }
+      numbers[at] = number;
+    }
+  }
+
+  template <class Function>
+  static void for_each_batch(Range all, Function function) {
+    for (Index first = all.begin; first < all.end; first += kBatch)
+      function(Range{first, std::min(first + kBatch, all.end)});
   }
 
  private:
@@ -50,8 +79,7 @@ class CellTable {
     return (mixed ^ mixed >> 32) * kGolden >> shift_;
   }
 
-  std::int32_t& slot_of(Index key) const {
-    std::uint64_t slot = home(key);
+  std::int32_t& slot_of(Index key, std::uint64_t slot) const {
     while (slots_[slot] != kAbsent && keys_[slots_[slot]] != key) slot = (slot + 1) & mask_;
     return slots_[slot];
   }

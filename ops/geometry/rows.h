@@ -33,7 +33,7 @@ class FloatRows {
 };
 
 // Copies a row of floats, bit for bit, into dense memory. Pieces of a fixed size need no call.
-inline void copy_row(void* destination, const MatrixView& source, Index row) {
+TEGULA_INLINE void copy_row(void* destination, const MatrixView& source, Index row) {
   constexpr Index kPiece = 16;
   const Index size = size_of(source.dtype);
   const Index bytes = source.cols * size;

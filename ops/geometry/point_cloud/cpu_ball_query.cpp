@@ -17,7 +17,8 @@ using geometry::FloatRows;
 using geometry::Point;
 
 constexpr Index kFirstStage = 2048;
-constexpr Index kStageGrowth = 4;
+constexpr Index kLeastGrowth = 3;
+constexpr Index kMostGrowth = 64;
 constexpr Index kBallsWorthATask = 64;
 // Up to this many indices are sorted by counting those below each, which has no branch to mispredict.
 constexpr Index kMostRanked = 16 * kLanes;
@@ -116,10 +117,9 @@ void query_cloud(const BallQueryParams& params, const Cloud& cloud) {
   auto* open = scratch.take<Point>(balls);
   Index open_count = sort_in_space(open, FloatRows(scratch, cloud.centres), {0, balls});
 
-  for (Range stage{0, kFirstStage}; stage.begin < xyz.size() && open_count > 0;
-       stage = {stage.end, stage.end * kStageGrowth}) {
+  for (Range stage{0, kFirstStage}; stage.begin < xyz.size() && open_count > 0;) {
     Scratch for_the_tree;
-    const PointTree tree(for_the_tree, xyz, {stage.begin, std::min(stage.end, xyz.size())});
+    const PointTree tree(for_the_tree, xyz, {stage.begin, std::min(stage.end, xyz.size())}, open_count);
     parallel_ranges(open_count, kBallsWorthATask, [&](Range some) {
       Scratch for_the_hits;
       Search search(for_the_hits, tree, params);
@@ -129,6 +129,10 @@ void query_cloud(const BallQueryParams& params, const Cloud& cloud) {
             search.run(Probe(open[at].at), cloud.neighbours + ball * width + found[ball], width - found[ball]);
       }
     });
+    // At the rate so far, the next stage fills the average ball twice.
+    Index filled = 1;
+    for (Index at = 0; at < open_count; ++at) filled += found[open[at].index];
+    stage = {stage.end, stage.end * std::clamp(2 * width * open_count / filled, kLeastGrowth, kMostGrowth)};
     open_count = std::remove_if(open, open + open_count, [&](Point ball) { return found[ball.index] == width; }) - open;
   }
 

@@ -132,7 +132,7 @@ void furthest_point_sample(const FurthestPointSampleParams& params) {
   parallel_for(params.picks.sizes[0], [&](Index cloud) {
     Scratch scratch;
     const FloatRows xyz = cloud_of(scratch, params.points, cloud);
-    const PointTree tree(scratch, xyz, {0, xyz.size()});
+    const PointTree tree(scratch, xyz, {0, xyz.size()}, count);
     Sampler sampler(scratch, tree);
     auto* picks = static_cast<std::int32_t*>(params.picks.select(0, cloud).data);
     picks[0] = 0;

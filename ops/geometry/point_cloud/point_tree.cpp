@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "core/executor.h"
+#include "geometry/huge_pages.h"
 
 namespace tegula::geometry {
 namespace {
@@ -12,6 +13,7 @@ using Leaf = PointTree::Leaf;
 using Node = PointTree::Node;
 constexpr int kFanOut = PointTree::kFanOut;
 constexpr int kLeafSize = PointTree::kLeafSize;
+constexpr Index kSearchesWorthASort = 48;
 
 // Folding halves, unlike a running extreme, is something that compilers vectorise.
 template <class T, std::size_t Count, class Choose>
@@ -61,10 +63,10 @@ void transpose(Leaf& leaf) {
 
 }  // namespace
 
-PointTree::PointTree(Scratch& scratch, const FloatRows& xyz, Range rows) {
-  leaves = scratch.take<Leaf>(ceil_div(rows.size(), kLeafSize));
+PointTree::PointTree(Scratch& scratch, const FloatRows& xyz, Range rows, Index searches) {
+  leaves = take_large<Leaf>(scratch, ceil_div(rows.size(), kLeafSize));
   auto* points = reinterpret_cast<Point*>(leaves);
-  const Index count = sort_in_space(points, xyz, rows);
+  const Index count = (searches < kSearchesWorthASort ? copy_finite : sort_in_space)(points, xyz, rows);
   leaf_count = ceil_div(count, kLeafSize);
   for (Index at = count; at < leaf_count * kLeafSize; ++at) points[at] = {points[count - 1].at, kNoPoint};
 

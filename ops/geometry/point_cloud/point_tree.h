@@ -30,8 +30,8 @@ struct PointTree {
     bool has_leaves;
   };
 
-  // Holds the finite points among `rows`.
-  PointTree(Scratch& scratch, const FloatRows& xyz, Range rows);
+  // Holds the finite points among `rows`, and is sorted only if this many searches repay that.
+  PointTree(Scratch& scratch, const FloatRows& xyz, Range rows, Index searches);
 
   Index root() const { return node_count - 1; }
 

@@ -108,14 +108,24 @@ void sort_in_place(Point* points, Index count) {
   sort_into(points, count, [=](auto visit) { std::for_each(copies, copies + count, visit); });
 }
 
-}  // namespace
-
-Index sort_in_space(Point* sorted, const FloatRows& xyz, Range rows) {
-  return sort_into(sorted, rows.size(), [=](auto visit) {
+auto finite_points(const FloatRows& xyz, Range rows) {
+  return [=](auto visit) {
     for (Index row = rows.begin; row < rows.end; ++row) {
       if (const Position at = position_of(xyz, row); is_finite(at)) visit(Point{at, static_cast<std::int32_t>(row)});
     }
-  });
+  };
+}
+
+}  // namespace
+
+Index sort_in_space(Point* sorted, const FloatRows& xyz, Range rows) {
+  return sort_into(sorted, rows.size(), finite_points(xyz, rows));
+}
+
+Index copy_finite(Point* copies, const FloatRows& xyz, Range rows) {
+  Index count = 0;
+  finite_points(xyz, rows)([&](const Point& point) { copies[count++] = point; });
+  return count;
 }
 
 }  // namespace tegula::geometry

@@ -26,5 +26,7 @@ TEGULA_INLINE bool is_finite(const Position& at) {
 
 // Writes the finite points among `rows` in an order that keeps neighbours close, and returns how many there are.
 Index sort_in_space(Point* sorted, const FloatRows& xyz, Range rows);
+// The same, in their own order.
+Index copy_finite(Point* copies, const FloatRows& xyz, Range rows);
 
 }  // namespace tegula::geometry

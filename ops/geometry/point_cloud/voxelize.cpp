@@ -15,8 +15,8 @@ namespace {
 using Cell = std::array<std::int32_t, 3>;  // z, y, x
 
 constexpr Cell kOutside = {-1, -1, -1};
-constexpr Index kNowhere = -1;
-// How many points ahead a random access is prefetched.
+constexpr Index kNowhere = CellTable::kNowhere;
+// How many points ahead a row is prefetched.
 constexpr Index kLookahead = 16;
 
 FloatRows coordinates(Scratch& scratch, const TensorView& points) {
@@ -54,16 +54,17 @@ void locate(const LocatePointsParams& params) {
 
 // Replaces each point's key by its row among all the voxels' points, or by kNowhere.
 void assign_rows(std::span<Index> places, CellTable& table, std::int32_t* counts, Index max_points) {
-  const Index count = std::ssize(places);
-  for (Index point = 0; point < count; ++point) {
-    table.prefetch(places[std::min(point + kLookahead, count - 1)]);
-    if (places[point] == kNowhere) continue;
+  CellTable::for_each_batch({0, std::ssize(places)}, [&](Range some) {
+    std::array<std::int32_t, CellTable::kBatch> voxels;
     const Index known = table.size();
-    const Index voxel = table.insert(places[point]);
-    if (voxel == known) counts[voxel] = 0;
-    const bool has_room = voxel != CellTable::kAbsent && counts[voxel] < max_points;
-    places[point] = has_room ? voxel * max_points + counts[voxel]++ : kNowhere;
-  }
+    table.insert(&places[some.begin], voxels.data(), some.size());
+    std::fill(counts + known, counts + table.size(), 0);
+    for (Index point = some.begin; point < some.end; ++point) {
+      const Index voxel = voxels[point - some.begin];
+      const bool has_room = voxel != CellTable::kAbsent && counts[voxel] < max_points;
+      places[point] = has_room ? voxel * max_points + counts[voxel]++ : kNowhere;
+    }
+  });
 }
 
 void gather(const VoxelizeParams& params) {
@@ -71,20 +72,21 @@ void gather(const VoxelizeParams& params) {
   const MatrixView points = params.points.matrix();
   Scratch scratch;
   const FloatRows xyz = coordinates(scratch, params.points);
-  auto* places = scratch.take<Index>(points.rows);
+  auto* places = take_large<Index>(scratch, points.rows);
   parallel_ranges(points.rows, kElementsWorthATask, [&](Range some) {
     for (Index point = some.begin; point < some.end; ++point) places[point] = key_of(grid, cell_of(grid, xyz, point));
   });
 
   const Index capacity = std::min({params.max_voxels, points.rows, grid.cells[0] * grid.cells[1] * grid.cells[2]});
   CellTable table(scratch, capacity);
-  auto* counts = scratch.take<std::int32_t>(capacity);
+  auto* counts = take_large<std::int32_t>(scratch, capacity);
   assign_rows({places, places + points.rows}, table, counts, params.max_points);
 
   const Voxels voxels = params.allocate(table.size());
   auto* rows = static_cast<std::byte*>(voxels.points.data);
   const Index row_bytes = points.cols * size_of(points.dtype);
   const Index voxel_bytes = params.max_points * row_bytes;
+  prefer_huge_pages(rows, table.size() * voxel_bytes);
   parallel_ranges(table.size(), kElementsWorthATask / params.max_points, [&](Range some) {
     std::memset(rows + some.begin * voxel_bytes, 0, some.size() * voxel_bytes);
     for (Index voxel = some.begin; voxel < some.end; ++voxel) {
@@ -94,6 +96,8 @@ void gather(const VoxelizeParams& params) {
   });
   parallel_ranges(points.rows, kElementsWorthATask, [&](Range some) {
     for (Index point = some.begin; point < some.end; ++point) {
+      const Index ahead = places[std::min(point + kLookahead, some.end - 1)];
+      __builtin_prefetch(rows + std::max<Index>(ahead, 0) * row_bytes, 1);
       if (places[point] != kNowhere) copy_row(rows + places[point] * row_bytes, points, point);
     }
   });

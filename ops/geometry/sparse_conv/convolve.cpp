@@ -20,6 +20,8 @@ namespace {
 constexpr Index kBlockRows = 512;
 // The most rows of one product.
 constexpr Index kPieceRows = 192;
+// How many rows ahead a gather prefetches.
+constexpr Index kLookahead = 16;
 
 struct Pair {
   std::int32_t from;
@@ -101,11 +103,19 @@ void for_each_piece(std::span<const Pair> pairs, Function function) {
   }
 }
 
-MatrixView gather(Scratch& scratch, const MatrixView& source, std::span<const Pair> pairs, std::int32_t Pair::* end) {
+MatrixView gather(Scratch& scratch, const MatrixView source, std::span<const Pair> pairs, std::int32_t Pair::* end) {
   const Index row_bytes = source.cols * size_of(source.dtype);
   auto* rows = scratch.take<std::byte>(std::ssize(pairs) * row_bytes);
-  for (Index at = 0; at < std::ssize(pairs); ++at) copy_row(rows + at * row_bytes, source, pairs[at].*end);
-  return {rows, source.dtype, std::ssize(pairs), source.cols, source.cols, 1};
+  const Index count = std::ssize(pairs);
+  const Index dense_bytes = source.col_stride == 1 ? row_bytes : 0;
+  for (Index at = -kLookahead; at < count; ++at) {
+    if (at + kLookahead < count) {
+      const auto* ahead = static_cast<const std::byte*>(source.at(pairs[at + kLookahead].*end, 0));
+      for (Index byte = 0; byte < dense_bytes; byte += kCacheLine) __builtin_prefetch(ahead + byte);
+    }
+    if (at >= 0) copy_row(rows + at * row_bytes, source, pairs[at].*end);
+  }
+  return {rows, source.dtype, count, source.cols, source.cols, 1};
 }
 
 Tile product(Scratch& scratch, const MatrixView& a, const MatrixView& b) {

@@ -34,7 +34,7 @@ struct IndicePairsParams {
   TensorView sites;  // [N, 1 + D]: the batch index and the coordinates, inside the grid and all different
   Index batch_size;
   SparseWindow window;
-  // If so, the outputs are the input sites. Otherwise they are all the sites reached, sorted.
+  // If so, the window is centred and the outputs are the input sites. Otherwise they are all that it reaches, sorted.
   bool is_submanifold;
   TensorView pairs;                               // [K, 2, N], int32, by rising input row, and then -1
   TensorView counts;                              // [K], int32

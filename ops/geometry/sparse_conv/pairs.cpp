@@ -16,9 +16,12 @@
 namespace tegula::geometry {
 namespace {
 
-constexpr Index kNowhere = -1;
+constexpr Index kNowhere = CellTable::kNowhere;
 // Most neighbours of a site are absent.
 constexpr Index kSlotsPerSite = 8;
+
+using Keys = std::array<Index, CellTable::kBatch>;
+using Numbers = std::array<std::int32_t, CellTable::kBatch>;
 
 // Runs task(0) ... task(count - 1), each of which visits `sites`.
 void for_each_pass(Index count, Index sites, FunctionRef<void(Index)> task) {
@@ -54,14 +57,22 @@ struct Destinations {
   std::array<const Index*, SparseWindow::kMostAxes + 1> terms;
   Index term_count;
 
-  Index operator[](Index site) const {
-    Index key = 0;
-    Index signs = 0;
-    for (Index term = 0; term < term_count; ++term) {
-      key += terms[term][site];
-      signs |= terms[term][site];
+  // For the sites site_at(0) ... site_at(count - 1).
+  template <class SiteAt>
+  Keys of(Index count, SiteAt site_at) const {
+    Keys keys;
+    std::fill_n(keys.begin(), count, 0);
+    for (const Index* term : std::span(terms).first(term_count)) {
+      for (Index at = 0; at < count; ++at) {
+        // The shift spreads a sign over all the bits, which is kNowhere.
+        keys[at] = (keys[at] + term[site_at(at)]) | (keys[at] | term[site_at(at)]) >> 63;
+      }
     }
-    return signs < 0 ? kNowhere : key;
+    return keys;
+  }
+
+  Keys of(Range sites) const {
+    return of(sites.size(), [=](Index at) { return sites.begin + at; });
   }
 };
 
@@ -137,23 +148,37 @@ class PairFinder {
         offset_count_(params.counts.sizes[0]),
         counts_(static_cast<std::int32_t*>(params.counts.data)) {}
 
-  // Lists the sites for which `row_of` gives an output row that is not negative.
-  template <class RowOf>
-  void list(const Reach& reach, RowOf row_of) const {
+  // Lists the pairs between the sites themselves, which the table holds.
+  void list_within(const Reach& reach, const CellTable& sites) const {
+    const std::span<const WindowAxis> axes = params_.window.axes;
+    const bool is_symmetric = std::all_of(axes.begin(), axes.end(), [](WindowAxis axis) { return axis.taps % 2 == 1; });
+    for_each_pass(is_symmetric ? offset_count_ / 2 + 1 : offset_count_, site_count_, [&](Index offset) {
+      const Destinations destinations = reach.at(offset);
+      std::int32_t* to = outputs(offset);
+      CellTable::for_each_batch({0, site_count_}, [&](Range some) {
+        sites.find(destinations.of(some).data(), to + some.begin, some.size());
+      });
+      pack(offset);
+      // The opposite offset joins the same sites the other way round.
+      if (const Index opposite = offset_count_ - 1 - offset; is_symmetric && opposite != offset) {
+        std::int32_t* back = outputs(opposite);
+        std::fill_n(back, site_count_, -1);
+        for (Index pair = 0; pair < counts_[offset]; ++pair) back[to[pair]] = inputs(offset)[pair];
+        pack(opposite);
+      }
+    });
+  }
+
+  // Lists the inputs that each offset keeps in the grid. Their output rows are not known yet.
+  void list_inputs(const Reach& reach) const {
     for_each_pass(offset_count_, site_count_, [&](Index offset) {
       const Destinations destinations = reach.at(offset);
-      std::int32_t* from = inputs(offset);
       std::int32_t* to = outputs(offset);
-      Index count = 0;
-      for (Index site = 0; site < site_count_; ++site) {
-        const std::int32_t row = row_of(destinations[site]);
-        from[count] = static_cast<std::int32_t>(site);
-        to[count] = row;
-        count += row >= 0 ? 1 : 0;
-      }
-      std::fill(from + count, from + site_count_, -1);
-      std::fill(to + count, to + site_count_, -1);
-      counts_[offset] = static_cast<std::int32_t>(count);
+      CellTable::for_each_batch({0, site_count_}, [&](Range some) {
+        const Keys keys = destinations.of(some);
+        for (Index at = 0; at < some.size(); ++at) to[some.begin + at] = static_cast<std::int32_t>(keys[at] >> 63);
+      });
+      pack(offset);
     });
   }
 
@@ -168,12 +193,17 @@ class PairFinder {
       const Destinations destinations = reach.at(offset);
       const std::int32_t* from = inputs(offset);
       std::int32_t* to = outputs(offset);
-      for (Index pair = 0; pair < counts_[offset]; ++pair) to[pair] = reached.insert(destinations[from[pair]]);
+      CellTable::for_each_batch({0, counts_[offset]}, [&](Range some) {
+        const Keys keys = destinations.of(some.size(), [&](Index at) { return from[some.begin + at]; });
+        reached.insert(keys.data(), to + some.begin, some.size());
+      });
     }
     const Index* sorted = sorted_copy(scratch, reached.keys());
     auto* rows = scratch.take<std::int32_t>(reached.size());
-    parallel_ranges(reached.size(), kElementsWorthATask, [&](Range some) {
-      for (Index row = some.begin; row < some.end; ++row) rows[reached.find(sorted[row])] = row;
+    CellTable::for_each_batch({0, reached.size()}, [&](Range some) {
+      Numbers numbers;
+      reached.find(sorted + some.begin, numbers.data(), some.size());
+      for (Index row = some.begin; row < some.end; ++row) rows[numbers[row - some.begin]] = row;
     });
     for_each_pass(offset_count_, site_count_, [&](Index offset) {
       std::int32_t* to = outputs(offset);
@@ -203,6 +233,22 @@ class PairFinder {
   }
   std::int32_t* outputs(Index offset) const { return inputs(offset) + site_count_; }
 
+  // Turns an output row or -1 for each site into the offset's list of pairs.
+  void pack(Index offset) const {
+    std::int32_t* from = inputs(offset);
+    std::int32_t* to = outputs(offset);
+    std::int32_t count = 0;
+    for (std::int32_t site = 0; site < site_count_; ++site) {
+      const std::int32_t row = to[site];
+      from[count] = site;
+      to[count] = row;
+      count += row >= 0 ? 1 : 0;
+    }
+    std::fill(from + count, from + site_count_, -1);
+    std::fill(to + count, to + site_count_, -1);
+    counts_[offset] = count;
+  }
+
   const IndicePairsParams& params_;
   const Index site_count_, offset_count_;
   std::int32_t* const counts_;
@@ -214,20 +260,23 @@ void find_pairs(const IndicePairsParams& params) {
   Scratch scratch;
   const Index* keys = checked_keys(scratch, kOp, "indices", params.sites, params.batch_size, params.window);
   CellTable sites(scratch, count, kSlotsPerSite);
-  for (Index site = 0; site < count; ++site) {
-    if (const Index first = sites.insert(keys[site]); first != site) {
-      refuse(kOp, "indices", "all different",
-             "rows " + std::to_string(first) + " and " + std::to_string(site) + " equal");
+  CellTable::for_each_batch({0, count}, [&](Range some) {
+    Numbers firsts;
+    sites.insert(keys + some.begin, firsts.data(), some.size());
+    for (Index site = some.begin; site < some.end; ++site) {
+      if (const Index first = firsts[site - some.begin]; first != site) {
+        refuse(kOp, "indices", "all different", "row " + std::to_string(first) + " again at " + std::to_string(site));
+      }
     }
-  }
+  });
 
   const Reach reach(scratch, params.sites, params.window);
   const PairFinder finder(params);
   if (params.is_submanifold) {
-    finder.list(reach, [&](Index key) { return sites.find(key); });
+    finder.list_within(reach, sites);
     finder.write_sites(sites.keys());
   } else {
-    finder.list(reach, [](Index key) { return key == kNowhere ? -1 : 0; });
+    finder.list_inputs(reach);
     finder.number_outputs(scratch, reach);
   }
 }
@@ -238,29 +287,31 @@ void find_neighbours(const NeighbourRowsParams& params) {
   Scratch scratch;
   checked_keys(scratch, kOp, "coords", params.sites, 1, params.window);
   CellTable sites(scratch, listed, kSlotsPerSite);
-  auto* rows = scratch.take<std::int32_t>(listed);
+  std::int32_t* rows = scratch.take<std::int32_t>(1 + listed) + 1;
+  rows[CellTable::kAbsent] = -1;
   for (Index at = 0, previous = 0; at < listed; previous = params.keys.integer(at++)) {
     const Index key = params.keys.integer(at);
     const Index row = params.rows.integer(at);
     const auto found = [at](Index value) { return std::to_string(value) + " at index " + std::to_string(at); };
     if (key < previous) refuse(kOp, "sorted_enc", "sorted and not negative", found(key));
     if (row < 0 || row > kMostRows) refuse(kOp, "sorted_row", "in [0, 2^31)", found(row));
-    if (at == 0 || key > previous) rows[sites.insert(key)] = static_cast<std::int32_t>(row);
+    if (at > 0 && key == previous) continue;
+    std::int32_t number = 0;
+    sites.insert(&key, &number, 1);
+    rows[number] = static_cast<std::int32_t>(row);
   }
 
   const Reach reach(scratch, params.sites, params.window);
   const Index offsets = params.neighbours.sizes[1];
   auto* neighbours = static_cast<std::int32_t*>(params.neighbours.data);
-  constexpr Index kBlock = 256;  // sites whose results stay in the cache from one offset to the next
-  parallel_for(ceil_div(params.sites.sizes[0], kBlock), [&](Index block) {
-    const Index end = std::min((block + 1) * kBlock, params.sites.sizes[0]);
-    for (Index offset = 0; offset < offsets; ++offset) {
-      const Destinations destinations = reach.at(offset);
-      for (Index site = block * kBlock; site < end; ++site) {
-        const std::int32_t number = sites.find(destinations[site]);
-        neighbours[site * offsets + offset] = number == CellTable::kAbsent ? -1 : rows[number];
+  parallel_ranges(params.sites.sizes[0], kElementsWorthATask / offsets, [&](Range task) {
+    CellTable::for_each_batch(task, [&](Range some) {
+      for (Index offset = 0; offset < offsets; ++offset) {
+        Numbers numbers;
+        sites.find(reach.at(offset).of(some).data(), numbers.data(), some.size());
+        for (Index at = 0; at < some.size(); ++at) neighbours[(some.begin + at) * offsets + offset] = rows[numbers[at]];
       }
-    }
+    });
   });
 }
 

@@ -73,7 +73,7 @@ def _check_agreement(record: Record, benchmark: Benchmark, results: list[Tensor]
             raise
         except Exception as error:  # An optional package may raise anything, and the other cases still count.
             raise PeerError(f"{name} fails on {record.short_name}, {benchmark.label}: {error}") from error
-        if not _agree(results, theirs):
+        if not _agree(*([*map(benchmark.comparable, each)] for each in (results, theirs))):
             raise PeerError(f"{record.short_name} and {name} disagree on {benchmark.label}")
 
 

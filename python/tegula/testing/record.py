@@ -47,6 +47,8 @@ class Benchmark:
     other_peers: Mapping[str, Callable[[], Any]] = field(default_factory=dict)
     backward_cost: float = 2.0
     """The operations of the backward pass over those of the forward. A product's two gradients cost twice itself."""
+    comparable: Callable[[torch.Tensor], torch.Tensor] = lambda result: result
+    """What a peer must match of a result, if it may break ties in another order."""
 
 
 @dataclass(frozen=True)

@@ -112,7 +112,8 @@ def sampling_benchmarks() -> Iterator[Benchmark]:
         call = dict(points_xyz=cloud, num_points=count)
         pytorch = on_pytorch(geometry.furthest_point_sample, call) if size < 100_000 else None
         # Every point is measured at least once. How many more times depends on the method.
-        yield Benchmark(f"{count:,} of {size:,} points", call, 8 * size, pytorch, peers)
+        label = f"{count:,} of {size:,} points"
+        yield Benchmark(label, call, 8 * size, pytorch, peers, comparable=lambda picks: picks.sort().values)
 
 
 def ball_query(
