@@ -45,11 +45,11 @@ class Cells {
       bits[axis] |= 1U << bit;
     }
     for (int axis = 0; axis < 3; ++axis) {
-      const int slices = 1 << std::popcount(bits[axis]);
+      const unsigned slices = 1U << std::popcount(bits[axis]);
       scale_[axis] = slices > 1 ? (slices - 0x1p-10) / bounds.side(axis) : 0;
       codes_[axis] = scratch.take<std::uint16_t>(slices);
       // This counts within the axis's own bits.
-      for (unsigned slice = 0, code = 0; slice < static_cast<unsigned>(slices); ++slice) {
+      for (unsigned slice = 0, code = 0; slice < slices; ++slice) {
         codes_[axis][slice] = code;
         code = (code - bits[axis]) & bits[axis];
       }
