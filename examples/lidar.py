@@ -62,7 +62,7 @@ def read_sweep(path: Path) -> Tensor:
 
 
 def outline_filters(radius: int) -> Tensor:
-    """[rows, columns, 3, headings]: what a cell of ground, of a car's height or of more says for a car at the centre."""
+    """[rows, columns, 3, headings]: how a cell that is low, as high as a car or higher speaks for a car there."""
     y, x = torch.meshgrid(*[torch.arange(-radius, radius + 1) * CELL] * 2, indexing="ij")
     x, y, cos, sin = x[..., None], y[..., None], HEADINGS.cos(), HEADINGS.sin()
     beyond = ((x * cos + y * sin).abs() - CAR[0] / 2).maximum((y * cos - x * sin).abs() - CAR[1] / 2)

@@ -140,3 +140,9 @@ def test_the_plain_forms_refuse_bad_values_too(name):
     with plain_pytorch():
         for invalid in RECORDS[name].invalid(Draw()):
             checks.check_refusal(RECORDS[name], invalid)
+
+
+def test_every_operator_has_a_record():
+    recorded = {record.function for record in RECORDS.values()}
+    others = [name for name in geometry.__all__ if getattr(geometry, name) not in recorded]
+    assert others == ["Voxelization", "get_conv_output_size", "get_deconv_output_size"]

@@ -1,5 +1,6 @@
 // A ball wants its earliest points, so the cloud is searched in stages of growing length, each with a tree of its own.
-// A ball that is full leaves. Its cost then follows the points that it keeps, however many more it contains.
+// A ball that is full leaves. If the cloud is in no order, its cost then follows the points that it keeps, however many
+// more it contains.
 
 #include <algorithm>
 #include <bit>
@@ -18,7 +19,7 @@ using geometry::Point;
 
 constexpr Index kFirstStage = 2048;
 constexpr Index kLeastGrowth = 3;
-constexpr Index kMostGrowth = 64;
+constexpr Index kMostGrowth = 1024;
 constexpr Index kBallsWorthATask = 64;
 // Up to this many indices are sorted by counting those below each, which has no branch to mispredict.
 constexpr Index kMostRanked = 16 * kLanes;

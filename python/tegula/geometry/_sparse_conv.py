@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -110,8 +111,8 @@ def get_indice_pairs(
     spatial_shape = per_axis(spatial_shape, 1)
     axes = len(spatial_shape) if isinstance(spatial_shape, list | tuple) else 0
     window = [per_axis(each, axes) for each in (ksize, stride, padding, dilation, out_padding)]
-    options = (*window, subm, transpose)
-    return _get_indice_pairs(indices, batch_size, spatial_shape, *options)
+    arguments: list[Any] = [indices, batch_size, spatial_shape, *window, subm, transpose]
+    return _get_indice_pairs(*arguments)
 
 
 @native(

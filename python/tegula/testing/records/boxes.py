@@ -54,7 +54,7 @@ def common_area(first: Tensor, second: Tensor) -> Tensor:
         kept, crosses = torch.complex(own.real, own.imag.relu()), (own.imag < 0) != (after.imag < 0)
         crossing = own + (after - own) * own.imag / (own.imag - after.imag).where(crosses, 1)
         polygon = torch.stack([kept, crossing.where(crosses, kept)], -1).flatten(-2) * (end - start) + start
-    area = (polygon.conj() * polygon.roll(-1, -1)).imag.sum(-1) / 2
+    area: Tensor = (polygon.conj() * polygon.roll(-1, -1)).imag.sum(-1) / 2
     return area.where((area > _NO_AREA) & is_whole(first, slice(2, 4)) & is_whole(second, slice(2, 4)), 0)
 
 

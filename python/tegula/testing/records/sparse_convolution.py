@@ -94,8 +94,7 @@ def street_sites() -> Arguments:
 
 def pairs_benchmarks() -> Iterator[Benchmark]:
     sites = street_sites()
-    for label, options in [("submanifold", dict(subm=True)), ("stride 2", dict(stride=2, padding=1))]:
-        call = sites | options
+    for label, call in [("submanifold", sites | dict(subm=True)), ("stride 2", sites | dict(stride=2, padding=1))]:
         yield Benchmark(
             f"{label}, {len(call['indices']):,} sites", call, 0, on_pytorch(geometry.get_indice_pairs, call)
         )
