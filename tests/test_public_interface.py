@@ -51,7 +51,12 @@ def test_the_public_interface_is_the_snapshot():
 
 
 def test_every_public_name_is_documented():
-    modules = [tegula, tegula.ascend, *(getattr(tegula.compat, name) for name in tegula.compat.__all__)]
+    modules = [
+        tegula,
+        tegula.ascend,
+        tegula.geometry,
+        *(getattr(tegula.compat, name) for name in tegula.compat.__all__),
+    ]
     assert [name for module in modules for name in module.__all__ if not getattr(module, name).__doc__] == []
 
 
