@@ -96,7 +96,7 @@ def pairs_benchmarks() -> Iterator[Benchmark]:
     sites = street_sites()
     for label, call in [("submanifold", sites | dict(subm=True)), ("stride 2", sites | dict(stride=2, padding=1))]:
         yield Benchmark(
-            f"{label}, {len(call['indices']):,} sites", call, 0, on_pytorch(geometry.get_indice_pairs, call)
+            f"{label}, {len(sites['indices']):,} sites", call, 0, on_pytorch(geometry.get_indice_pairs, call)
         )
 
 
