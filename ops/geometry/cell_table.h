@@ -26,7 +26,7 @@ class CellTable {
         mask_(std::bit_ceil<std::uint64_t>(slots_per_cell * capacity + 2) - 1),
         shift_(std::countl_zero(mask_)),
         slots_(take_large<std::int32_t>(scratch, mask_ + 1)),
-        keys_(take_large<Index>(scratch, capacity)) {
+        keys_(take_large<Index>(scratch, capacity + 2) + 1) {
     std::fill_n(slots_, mask_ + 1, kAbsent);
   }
 
@@ -34,11 +34,12 @@ class CellTable {
   // By number.
   std::span<const Index> keys() const { return {keys_, keys_ + size_}; }
 
+  // Gives each key its number, or kAbsent.
   void find(const Index* keys, std::int32_t* numbers, Index count) const {
+    for (Index at = 0; at < count; ++at) numbers[at] = slots_[home(keys[at])];
     std::array<std::int32_t, kBatch> possible;
     Index possible_count = 0;
     for (Index at = 0; at < count; ++at) {
-      numbers[at] = slots_[home(keys[at])];
       possible[possible_count] = static_cast<std::int32_t>(at);
       possible_count += numbers[at] != kAbsent ? 1 : 0;
     }
@@ -47,28 +48,32 @@ class CellTable {
       possible[collisions] = static_cast<std::int32_t>(at);
       collisions += keys_[numbers[at]] != keys[at] ? 1 : 0;
     }
-    for (const Index at : std::span(possible).first(collisions)) numbers[at] = slot_of(keys[at], home(keys[at]));
+    for (const Index at : std::span(possible).first(collisions)) numbers[at] = search(keys[at]);
   }
 
   // Like `find`, but numbers the new cells while there is room.
   void insert(const Index* keys, std::int32_t* numbers, Index count) {
     std::array<std::uint64_t, kBatch> homes;
     for (Index at = 0; at < count; ++at) __builtin_prefetch(slots_ + (homes[at] = home(keys[at])));
-    for (Index at = 0; at < count; ++at) __builtin_prefetch(keys_ + std::max(slots_[homes[at]], 0));
+    for (Index at = 0; at < count; ++at) __builtin_prefetch(keys_ + slots_[homes[at]]);
+    // Whether a cell is new cannot be predicted, so only a collision takes a branch: a free slot matches any key.
+    Index size = size_;
     for (Index at = 0; at < count; ++at) {
-      std::int32_t& number = slot_of(keys[at], homes[at]);
-      if (number == kAbsent && keys[at] != kNowhere && size_ < capacity_) {
-        keys_[size_] = keys[at];
-        number = static_cast<std::int32_t>(size_++);
-      }
-      numbers[at] = number;
+      const Index key = keys_[kAbsent] = keys_[size] = keys[at];
+      std::uint64_t slot = homes[at];
+      while (keys_[slots_[slot]] != key) slot = (slot + 1) & mask_;
+      const bool is_new = (slots_[slot] == kAbsent) & (key != kNowhere) & (size < capacity_);
+      numbers[at] = slots_[slot] += static_cast<std::int32_t>(is_new * (size - kAbsent));
+      size += is_new;
     }
+    size_ = size;
   }
 
   template <class Function>
   static void for_each_batch(Range all, Function function) {
-    for (Index first = all.begin; first < all.end; first += kBatch)
+    for (Index first = all.begin; first < all.end; first += kBatch) {
       function(Range{first, std::min(first + kBatch, all.end)});
+    }
   }
 
  private:
@@ -79,7 +84,8 @@ class CellTable {
     return (mixed ^ mixed >> 32) * kGolden >> shift_;
   }
 
-  std::int32_t& slot_of(Index key, std::uint64_t slot) const {
+  std::int32_t search(Index key) const {
+    std::uint64_t slot = home(key);
     while (slots_[slot] != kAbsent && keys_[slots_[slot]] != key) slot = (slot + 1) & mask_;
     return slots_[slot];
   }
@@ -89,7 +95,7 @@ class CellTable {
   std::uint64_t mask_;
   int shift_;
   std::int32_t* slots_;
-  Index* keys_;
+  Index* keys_;  // with a spare at each end
 };
 
 }  // namespace tegula::geometry

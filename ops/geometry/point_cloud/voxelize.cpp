@@ -59,6 +59,7 @@ void assign_rows(std::span<Index> places, CellTable& table, std::int32_t* counts
     const Index known = table.size();
     table.insert(&places[some.begin], voxels.data(), some.size());
     std::fill(counts + known, counts + table.size(), 0);
+    for (Index at = 0; at < some.size(); ++at) __builtin_prefetch(counts + std::max(voxels[at], 0), 1);
     for (Index point = some.begin; point < some.end; ++point) {
       const Index voxel = voxels[point - some.begin];
       const bool has_room = voxel != CellTable::kAbsent && counts[voxel] < max_points;

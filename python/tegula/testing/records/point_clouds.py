@@ -67,10 +67,10 @@ def voxelization_invalid(draw: Draw) -> Iterator[Invalid]:
 
 
 def voxelization_benchmarks() -> Iterator[Benchmark]:
-    for kind, size, max_points in [("hard", [0.2, 0.2, 0.2], 5), ("dynamic", [0.05, 0.05, 0.1], -1)]:
+    for kind, max_voxels in [("all voxels", 1_000_000), ("40,000 voxels", 40_000), ("dynamic", -1)]:
         for count in (100_000, 1_000_000):
-            grid = dict(voxel_size=size, coors_range=street_range(count))
-            call = dict(points=street(count), **grid, max_points=max_points, max_voxels=count)
+            grid = dict(voxel_size=0.2, coors_range=street_range(count))
+            call = dict(points=street(count), **grid, max_points=5, max_voxels=max_voxels)
             yield Benchmark(f"{kind}, {count:,} points", call, 6 * count, on_pytorch(geometry.voxelization, call))
 
 
