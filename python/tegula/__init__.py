@@ -1,7 +1,6 @@
 """Fused operators for PyTorch, written in C++ on tiles."""
 
-from tegula import _elementwise, ascend, compat, distributed, special, triton  # noqa: F401
-from tegula import ascend, compat, distributed, geometry, triton
+from tegula import _elementwise, ascend, compat, distributed, geometry, special, triton  # noqa: F401
 from tegula._activation import geglu, gelu, silu, swiglu
 from tegula._attention import flash_attention, merge_attention, paged_attention
 from tegula._convolution import causal_conv1d_fn, causal_conv1d_update
