@@ -158,3 +158,9 @@ def test_jit_tracing():
 def test_a_pickled_model_stays_on_the_kernels():
     _, fast = pair("llama")
     assert operators_in_a_pass(pickle.loads(pickle.dumps(fast))) == operators_in_a_pass(fast)
+
+
+def test_a_trial_under_the_simulator_leaves_no_bad_verdict():
+    attention_functions.attention_for.cache_clear()
+    with tegula.ascend.simulate():
+        assert attention_functions.attention_for(transformers.integrations.sdpa_attention.sdpa_attention_forward)

@@ -7,6 +7,7 @@ huge, or (all zeros, all ones) hide a difference.
 
 import zlib
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -56,8 +57,14 @@ def projections(**shapes: tuple[int, int]) -> dict[str, nn.Module]:
 
 def compare(run_both: Callable[[], tuple[Any, Any]]) -> str | None:
     """Runs a trial that returns our result and the module's own, and says what went wrong, if anything."""
+    # Verdicts are kept, so none may depend on this thread's state: autocast, a default device, or a simulated chip.
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(_verdict, run_both).result()
+
+
+def _verdict(run_both: Callable[[], tuple[Any, Any]]) -> str | None:
     try:
-        with torch.no_grad(), torch.autocast("cpu", enabled=False), torch.device("cpu"):
+        with torch.no_grad():
             ours, own = run_both()
             if ours.shape != own.shape or ours.dtype != own.dtype:
                 return DIFFERENT_RESULT
