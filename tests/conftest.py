@@ -1,4 +1,5 @@
 import os
+import sys
 import tempfile
 
 import hypothesis
@@ -9,6 +10,8 @@ import torch
 _cache = tempfile.TemporaryDirectory(prefix="tegula-tests-")
 os.environ["TEGULA_CACHE_DIR"] = _cache.name
 os.environ["TRITON_CACHE_DIR"] = f"{_cache.name}/triton-own"
+# transformers would run on flash-linear-attention, which takes minutes to tune itself.
+sys.modules.setdefault("fla", None)
 
 from tegula import _native, _operator
 from tegula.cli import main

@@ -9,8 +9,6 @@ from tegula.testing.inputs import CPU
 from tegula.testing.record import load_records
 
 sys.path += [str(Path(__file__).parents[1] / folder) for folder in ("operators", "models")]
-# transformers would run on flash-linear-attention, which takes minutes to tune itself.
-sys.modules.setdefault("fla", None)
 
 
 @pytest.fixture(params=[name for name, record in load_records().items() if record.cuda_kernel and not record.wraps])

@@ -1,6 +1,7 @@
 """Kernels that others wrote, unchanged: fla-core's and liger-kernel's."""
 
 import importlib
+import sys
 
 import pytest
 import torch
@@ -38,6 +39,7 @@ def test_the_chunked_delta_rule_of_fla(monkeypatch, packed):
 
     # Each configuration would be one more build, and any must be right.
     monkeypatch.setattr(Autotuner, "prune_configs", lambda self, _: self.configs[-1:])
+    monkeypatch.delitem(sys.modules, "fla")
     theirs = importlib.import_module("fla.ops.gated_delta_rule").chunk_gated_delta_rule
     options = dict(output_final_state=True, cu_seqlens=torch.tensor([0, 70, 150]) if packed else None)
     call = linear_attention.call(Draw(), 1, 150, 2, 2, 64, 64, initial_state=Draw().normal(1 + packed, 2, 64, 64))
