@@ -8,8 +8,6 @@ from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from filelock import FileLock
-
 from tegula import _native
 from tegula._cache import cache_folder, is_intact, publish
 from tegula._compiler import CompileError, Compiler, run_tool
@@ -150,6 +148,8 @@ class Unit:
         if is_intact(library):
             return library
         folder.mkdir(parents=True, exist_ok=True)
+        from filelock import FileLock  # It would slow every import of Tegula.
+
         # The work is done elsewhere, since the cache may be deleted meanwhile.
         with FileLock(library.with_suffix(".lock")), tempfile.TemporaryDirectory() as work:
             if not is_intact(library):
