@@ -23,7 +23,17 @@ struct DynamicQuantParams {
   TensorView scales;  // fp32, contiguous
 };
 
+// Scales x, takes silu(second half) * first half of each row, and quantises that as dynamic_quant does.
+struct SwigluQuantParams {
+  TensorView x;           // int32 or floats [rows, 2 H]
+  TensorView col_scales;  // [2 H]; optional
+  TensorView row_scales;  // [rows]; optional
+  TensorView codes;       // int8 [rows, H], contiguous
+  TensorView scales;      // fp32 [rows], contiguous
+};
+
 TEGULA_API extern const Kernel<QuantMatmulParams> quant_matmul;
 TEGULA_API extern const Kernel<DynamicQuantParams> dynamic_quant;
+TEGULA_API extern const Kernel<SwigluQuantParams> swiglu_quant;
 
 }  // namespace tegula

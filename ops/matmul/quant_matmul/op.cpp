@@ -42,9 +42,41 @@ std::tuple<Tensor, Tensor> dynamic_quant(const Tensor& x) {
   return {codes, scales};
 }
 
+std::tuple<Tensor, Tensor> dequant_swiglu_quant(const Tensor& x, const OptionalTensor& weight_scale,
+                                                const OptionalTensor& act_scale) {
+  Call call("dequant_swiglu_quant");
+  call.expect_dense("x", x);
+  if (Call::dtype_of(x) != DType::i32) {
+    call.expect_floats("x", x);
+  } else if (!weight_scale) {
+    call.refuse("x", "float32, bfloat16 or float16 unless weight_scale is given", "int32");
+  }
+  if (x.dim() == 0 || x.size(-1) % 2 != 0) call.refuse("x", "[..., 2 H]", to_text(shape_of(x)));
+  Shape shape = shape_of(x);
+  Index rows = 1;
+  for (Index dim = 0; dim + 1 < x.dim(); ++dim) rows *= shape[dim];
+  call.expect_floats("weight_scale", weight_scale, {shape.back()});
+  if (act_scale) {
+    call.expect_floats("act_scale", *act_scale);
+    if (act_scale->numel() != rows) {
+      call.refuse("act_scale", "one for each of " + std::to_string(rows) + " rows", to_text(shape_of(*act_scale)));
+    }
+  }
+
+  shape.back() /= 2;
+  Tensor codes = Call::empty(shape, DType::i8);
+  Tensor scales = Call::empty({rows}, DType::f32);
+  Call::launch(swiglu_quant,
+               {call.rows(x, 1), Call::view(weight_scale), act_scale ? call.flat(*act_scale) : TensorView{},
+                call.rows(codes, 1), Call::view(scales)});
+  return {codes, scales};
+}
+
 TEGULA_OPERATOR(quant_matmul,
                 "(Tensor a, Tensor b, Tensor a_scale, Tensor b_scale, Tensor? bias, ScalarType out_dtype) -> Tensor");
 TEGULA_OPERATOR(dynamic_quant, "(Tensor x) -> (Tensor, Tensor)");
+TEGULA_OPERATOR(dequant_swiglu_quant,
+                "(Tensor x, Tensor? weight_scale=None, Tensor? act_scale=None) -> (Tensor, Tensor)");
 
 }  // namespace
 }  // namespace tegula::bridge

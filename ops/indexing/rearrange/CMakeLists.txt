@@ -1,0 +1,3 @@
+tegula_add_op(OPERATORS
+  nested_add_pad nested_remove_pad nested_binary_op nested_bmm c2_boolean_mask boolean_unmask
+  sparse_binary_intersect sparse_mask_intersection sparse_mask_projection fft_conj_symmetry unpack_pivots)

@@ -1,0 +1,1 @@
+tegula_add_op(OPERATORS semi_structured_linear)

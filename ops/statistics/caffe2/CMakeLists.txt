@@ -1,0 +1,1 @@
+tegula_add_op(OPERATORS c2_accuracy c2_affine_channel c2_batch_moments c2_lars)
