@@ -1,0 +1,1 @@
+tegula_add_op(OPERATORS pdist cdist_backward pdist_backward)

@@ -1,0 +1,2 @@
+tegula_add_op(OPERATORS
+  avg_pool2d adaptive_avg_pool2d upsample_trilinear3d depthwise_conv3d fractional_max_pool2d fractional_max_pool3d)

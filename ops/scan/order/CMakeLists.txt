@@ -1,0 +1,1 @@
+tegula_add_op(OPERATORS cumprod cummax logcumsumexp kthvalue mode)
