@@ -5,9 +5,9 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tegula.compat import pto_kernels, torch_mlu_ops
+    from tegula.compat import ops_multimodal_fusion, pto_kernels, torch_mlu_ops
 
-__all__ = ["pto_kernels", "torch_mlu_ops"]
+__all__ = ["ops_multimodal_fusion", "pto_kernels", "torch_mlu_ops"]
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -1,0 +1,51 @@
+"""Checks and conventions that several families share."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, cast
+
+import torch
+from torch import Tensor
+
+from tegula._operator import Function, autocast_operand, has_values, refuse
+
+Sizes = int | Sequence[int]
+"""One size for each dimension, or one for all."""
+
+KERNEL_TYPES = (torch.float32, torch.bfloat16, torch.float16)
+
+
+def listed(sizes: Sizes | None) -> list[int]:
+    if sizes is None:
+        return []
+    return list(sizes) if isinstance(sizes, Sequence) else [sizes]
+
+
+def check_values(name: str, argument: str, requirement: str, values: Tensor, are_valid: Tensor) -> None:
+    if has_values(values) and not are_valid.all():
+        refuse(name, argument, requirement, values[~are_valid][0].item())
+
+
+def check_between(name: str, argument: str, values: Tensor, lowest: int, highest: int) -> None:
+    wide = values.long()
+    check_values(name, argument, f"from {lowest} to {highest}", values, (wide >= lowest) & (wide <= highest))
+
+
+def unknown_size(x: Tensor) -> int:
+    """For the fake form of an operator whose result has a size that depends on values."""
+    if type(x) is Tensor:
+        raise NotImplementedError("tegula: the size of this result depends on values, and meta tensors have none")
+    return torch.library.get_ctx().new_dynamic_size()  # type: ignore[return-value]
+
+
+def long_indices(indices: Tensor) -> Tensor:
+    """For the functions of PyTorch that take no int32."""
+    return indices.long() if indices.dtype == torch.int32 else indices
+
+
+def follows_autocast(product: Function) -> Function:
+    @functools.wraps(product)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return product(*map(autocast_operand, args), **{key: autocast_operand(value) for key, value in kwargs.items()})
+
+    return cast(Function, call)
