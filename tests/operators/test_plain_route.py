@@ -40,6 +40,9 @@ def test_values_in_fp32(record):
 
 @pytest.mark.parametrize("types", ["bf16", "fp16", "mixed"])
 def test_half_types_give_what_the_kernel_gives(record, types):
+    if record.is_sampler:
+        pytest.skip("it has no plain form")
+
     def check(record, arguments):
         native = results_of(record.operator, record, arguments)
         with plain_pytorch(), NativeCalls() as reached:

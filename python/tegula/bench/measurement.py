@@ -59,6 +59,15 @@ def _agree(ours: list[Tensor], theirs: list[Tensor]) -> bool:
     return all((a - b).norm() <= tolerance * a.norm() for a, b in pairs)
 
 
+def _are_alike(ours: list[Tensor], theirs: list[Tensor]) -> bool:
+    """Whether two sets of thousands of draws have the same share below each of some of our quantiles."""
+    if [x.shape for x in ours] != [x.shape for x in theirs]:
+        return False
+    own, other = (torch.cat([x.flatten().double() for x in each])[:, None] for each in (ours, theirs))
+    marks = own.quantile(torch.linspace(0.1, 0.9, 5, dtype=torch.float64))
+    return bool(((own <= marks).sum(0) - (other <= marks).sum(0)).abs().max() <= 4 * len(own) ** 0.5)
+
+
 def _bytes_moved(record: Record, benchmark: Benchmark, results: list[Tensor]) -> int:
     arguments = unpacked(benchmark.arguments)
     written = [arguments.get(name) for name in record.mutates]
@@ -73,7 +82,8 @@ def _check_agreement(record: Record, benchmark: Benchmark, results: list[Tensor]
             raise
         except Exception as error:  # An optional package may raise anything, and the other cases still count.
             raise PeerError(f"{name} fails on {record.short_name}, {benchmark.label}: {error}") from error
-        if not _agree(*([*map(benchmark.comparable, each)] for each in (results, theirs))):
+        match = _are_alike if record.is_sampler else _agree
+        if not match(*([*map(benchmark.comparable, each)] for each in (results, theirs))):
             raise PeerError(f"{record.short_name} and {name} disagree on {benchmark.label}")
 
 

@@ -15,7 +15,8 @@ def _poison(shape: list[int], like: Tensor) -> Tensor:
     """Memory that spoils any result it reaches."""
     if like.dtype == torch.bool:
         return like.new_ones(shape)
-    return like.new_full(shape, torch.nan if like.is_floating_point() else torch.iinfo(like.dtype).max)
+    is_inexact = like.is_floating_point() or like.is_complex()
+    return like.new_full(shape, torch.nan if is_inexact else torch.iinfo(like.dtype).max)
 
 
 def sliced(x: Tensor) -> Tensor:

@@ -105,6 +105,8 @@ class Record:
     """Whether a call's shapes depend on what its tensors hold, so that the meta device cannot tell them."""
     only_selects: bool = False
     """Its floats are rows of its inputs, at indices that the kernel finds. So gradients need no fallback."""
+    is_sampler: bool = False
+    """Whether it draws from a seed. Its peers then agree only in distribution, and it has no plain form."""
 
     @property
     def short_name(self) -> str:
