@@ -22,6 +22,11 @@ operator_rows() {
 }
 operator_names() { operator_rows | cut -d ' ' -f 1; }
 
+# For a name of ops-multimodal-fusion: its operator or "-", and "ascend" if only a chip uses that.
+route_of() {
+  name=$1 awk '/^[a-z]/ && $1 == ENVIRON["name"] { print $2, $3 }' python/tegula/compat/ops_multimodal_fusion/routes.txt
+}
+
 # 2201 or 3510 for an Ascend chip, and nothing for another target.
 architecture_of() { target_rows | sed -n "s/^$1 .*dav-\([0-9]*\).*/\1/p"; }
 
@@ -50,6 +55,7 @@ Builds one py3-none wheel in dist/.
                  Default: the variable SOC, SOC_VERSION or CATLASS_ARCH, or else cpu.
   --sim          Build a chip's kernels for the simulator, which needs no toolkit.
   --ops=a,b      Rebuild only the libraries that hold these operators, and make no wheel.
+                 The names of ops-multimodal-fusion are accepted too.
   --kernels=a,b  Keep only the GEMM instances whose names hold one of these substrings or globs.
                  Default: the variable CATLASS_LIBRARY_KERNELS.
   -h, --help     Show this help.
@@ -109,7 +115,7 @@ configure_chip() {
     refuse "CATLASS_ARCH is '$CATLASS_ARCH', but $target ($reason) is $architecture"
   [[ ${base_mode^^} =~ ^(MEMORY|REGISTER|)$ ]] || refuse "BASE_MODE must be MEMORY or REGISTER, got '$base_mode'"
   for operator in "${operators[@]}"; do
-    [[ $(operators_of "$architecture" | grep -Fx -- "$operator") ]] ||
+    has_chip_kernel "$operator" ||
       refuse "$operator has no kernel for $target. These have: $(operators_of "$architecture" | as_list)"
   done
   if [[ $sim == ON ]]; then
@@ -122,14 +128,23 @@ configure_chip() {
   defines+=("TEGULA_SIM=$sim" "TEGULA_ASCEND_TOOLKIT=$toolkit" "TEGULA_PTO_ISA=$pto" "TEGULA_BASE_MODE=${base_mode^^}")
 }
 
-choose_operators() { # a,b
-  local operator library
-  while IFS= read -r operator; do
-    library=$(operator_rows | awk -v name="$operator" '$1 == name { print $2 }')
-    [[ $library ]] || refuse "unknown operator '$operator'. The operators are: $(operator_names | as_list)"
-    operators+=("$operator")
-    [[ " ${libraries[*]} " == *" $library "* ]] || libraries+=("$library")
-  done <<<"${1//,/$'\n'}"
+has_chip_kernel() { [[ $(operators_of "$architecture" | grep -Fx -- "$1") ]]; }
+
+choose_operator() { # NAME
+  local operator where library
+  read -r operator where <<<"$(route_of "$1")"
+  if [[ $operator == - || ($where == ascend && -z $architecture) ]]; then
+    echo "$1 runs on PyTorch's kernel, and needs no build."
+    return
+  elif [[ $operator && $architecture ]] && ! has_chip_kernel "$operator"; then
+    echo "$1 has no kernel for $target, and needs no build there."
+    return
+  fi
+  operator=${operator:-$1}
+  library=$(operator_rows | awk -v name="$operator" '$1 == name { print $2 }')
+  [[ $library ]] || refuse "unknown operator '$1'. The operators are: $(operator_names | as_list)"
+  operators+=("$operator")
+  [[ " ${libraries[*]} " == *" $library "* ]] || libraries+=("$library")
 }
 
 build_libraries() {
@@ -150,6 +165,7 @@ build_wheel() {
   printf '\nBuilt %s\nInstall it with: pip install %q\n' "${wheel[0]}" "${wheel[0]}"
 }
 
+names=()
 libraries=()
 operators=()
 kernels=
@@ -167,7 +183,7 @@ while (($#)); do
     -h | --help) print_help && exit ;;
     --soc=*) choose_target "${1#*=}" "from --soc" ;;
     --sim) sim=ON ;;
-    --ops=*) choose_operators "${1#*=}" ;;
+    --ops=*) readarray -t -O "${#names[@]}" names < <(tr , '\n' <<<"${1#*=}") ;;
     --kernels=) refuse "--kernels needs a name, such as --kernels=basic_matmul" ;;
     --kernels=*) kernels=${kernels:+$kernels,}${1#*=} ;;
     --soc | --ops | --kernels) set -- "$1" "$1=${2:-}" "${@:3}" ;;
@@ -180,6 +196,8 @@ done
   refuse "unknown target '$target' ($reason). The targets are: $(target_names | as_list)"
 architecture=$(architecture_of "$target")
 [[ $architecture || $sim == OFF ]] || refuse "--sim needs an Ascend chip, and the target is $target ($reason)"
+for name in "${names[@]}"; do choose_operator "$name"; done
+((${#names[@]} == 0 || ${#libraries[@]} > 0)) || exit 0
 # CATLASS's names all start so.
 [[ $kernels || -z $architecture ]] || kernels=$(sed 's/^catlass_gemm_\?$/_/; s/^catlass_gemm_//' <<<"${CATLASS_LIBRARY_KERNELS:-}")
 if [[ $kernels ]]; then

@@ -138,6 +138,18 @@ def test_operators_rebuild_only_their_libraries(checkout, calls):
     assert not (checkout / "dist").exists()
 
 
+def test_a_name_of_the_catalogue_builds_its_operator_or_nothing(checkout, calls):
+    result = build(checkout, "--ops=take,abs")
+    assert (result.returncode, result.stdout.count("needs no build")) == (0, 2)
+    assert "no kernel for ascend950" in build(checkout, "--ops=poisson", "--soc=ascend950").stdout
+    assert not (checkout / "calls").exists()
+
+    assert "take runs on PyTorch" in build(checkout, "--ops=swi_glu,take", "--ops", "igamma").stdout
+    assert calls()[-1][3:] == ["tegula_swiglu", "tegula_formulas"]
+    build(checkout, "--ops=abs", "--soc=ascend910b", "--sim")
+    assert calls()[-1][3:] == ["tegula_absolute"]
+
+
 @pytest.mark.parametrize("arguments", [[], ["--ops=swiglu"]])
 def test_a_failed_build_fails_the_script(checkout, arguments):
     make_venv(checkout, cmake="exit 3", python="exit 3")

@@ -87,10 +87,21 @@ def test_python_dash_m_with_a_forced_instruction_set():
 
 
 def test_ops_lists_every_operator(run):
-    operators = {each["name"]: each for each in json.loads(run("ops", "--json").out)}
+    operators = {each["name"]: each for each in json.loads(run("ops", "--json").out) if "operator" not in each}
     assert list(operators) == list(load_records())
     assert operators["linear"]["cpu"] == "native"
     assert set(operators) <= set(run("ops").out.split())
+
+
+def test_ops_gives_the_route_of_each_name_of_the_catalogue(run):
+    rows = [each for each in json.loads(run("ops", "--json").out) if "operator" in each]
+    routes = {each["name"].removeprefix("ops_multimodal_fusion."): each for each in rows}
+    assert sorted(routes) == sorted(tegula.compat.ops_multimodal_fusion.__all__)
+    assert (routes["swi_glu"]["operator"], routes["swi_glu"]["cpu"]) == ("swiglu", "native")
+    assert (routes["take"]["operator"], routes["take"]["cpu"], routes["take"]["targets"]) == (None, "PyTorch", {})
+    assert routes["abs"]["cpu"] == "PyTorch"
+    assert "ascend910b" in routes["abs"]["targets"]
+    assert set(routes) <= set(run("ops").out.split("ops_multimodal_fusion")[1].replace(",", " ").split())
 
 
 def test_the_operator_table_in_the_docs_is_current(run):

@@ -1,11 +1,16 @@
 """List the operators, what each runs on, and how that was checked."""
 
 import argparse
+import inspect
 from typing import Any
+
+from rich.table import Table
 
 from tegula import _native
 from tegula.cli._devices import describe_gpu, driven_gpus
 from tegula.cli._shared import add_json_flag, new_table, print_json, print_report
+from tegula.compat import ops_multimodal_fusion
+from tegula.compat.ops_multimodal_fusion._routes import Route, routes
 from tegula.testing.ascend import has_kernel
 from tegula.testing.record import Record, load_records
 
@@ -53,6 +58,45 @@ def _operators(*, with_cuda: bool) -> list[dict[str, Any]]:
     return [_describe(record, native, with_cuda) for record in load_records().values()]
 
 
+def _describe_route(route: Route, operators: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    """A name of ops-multimodal-fusion has the targets of its operator, if it has one."""
+    row: dict[str, Any] = dict.fromkeys(_TITLES, "PyTorch") | {"targets": {}}
+    if own := operators.get(route.operator or ""):
+        on_chips = {
+            "ascend": own["ascend"],
+            "targets": {chip: how for chip, how in own["targets"].items() if chip in _CHIPS},
+        }
+        row |= on_chips if route.is_only_for_ascend else own
+    summary = inspect.getdoc(getattr(ops_multimodal_fusion, route.name)) or ""
+    return row | {
+        "name": f"ops_multimodal_fusion.{route.name}",
+        "family": "ops-multimodal-fusion",
+        "summary": summary.partition("\n")[0],
+        "operator": route.operator,
+    }
+
+
+def _route_table() -> Table:
+    groups: dict[str, list[str]] = {
+        "Its own operator": [],
+        "Another operator": [],
+        "PyTorch, but ours on Ascend": [],
+        "PyTorch": [],
+    }
+    own, another, on_ascend, on_pytorch = groups.values()
+    for route in routes():
+        if route.operator is None:
+            on_pytorch.append(route.name)
+        elif route.operator == route.name:
+            (on_ascend if route.is_only_for_ascend else own).append(route.name)
+        else:
+            (on_ascend if route.is_only_for_ascend else another).append(f"{route.name} ({route.operator})")
+    table = new_table(["Runs on", "Names in tegula.compat.ops_multimodal_fusion"])
+    for title, names in groups.items():
+        table.add_row(title, ", ".join(names))
+    return table
+
+
 def _markdown(operators: list[dict[str, Any]]) -> str:
     rows = [list(_TITLES.values()), ["---"] * len(_TITLES)]
     rows += [[f"`{each[key]}`" if key == "name" else each[key] for key in _TITLES] for each in operators]
@@ -63,14 +107,16 @@ def run(arguments: argparse.Namespace) -> int:
     # The docs describe every build.
     operators = _operators(with_cuda=arguments.markdown or _native.build_info().target == "cuda")
     if arguments.json:
-        print_json(operators)
+        by_name = {each["name"]: each for each in operators}
+        print_json(operators + [_describe_route(route, by_name) for route in routes()])
     elif arguments.markdown:
         print(_markdown(operators))
     else:
         table = new_table(list(_TITLES.values()))
         for each in operators:
             table.add_row(*(each[key] for key in _TITLES))
-        print_report(table, f"\nNative kernels use {_native.active_instruction_set()} here.", _HOW_CHECKED)
+        print_report(table, "", _route_table())
+        print_report(f"\nNative kernels use {_native.active_instruction_set()} here.", _HOW_CHECKED)
         for gpu in driven_gpus():
             print_report(
                 "CUDA kernels run on {device}, {name}, for calls without gradients.".format(**describe_gpu(gpu))
