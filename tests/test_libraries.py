@@ -58,7 +58,8 @@ def misplaced_instructions(path):
     """A function belongs to a set if its name mentions the set's namespace, since no other set can then share it."""
     misplaced = {}
     for function, encodings in wide_encodings(path).items():
-        namespace = re.search(r"tegula::(avx\w+)::", function)
+        # objdump gives up on some nested lambdas, and leaves their names mangled.
+        namespace = re.search(r"(?:tegula::|6tegula\d+)(avx2|avx512_bf16|avx512)", function)
         if forbidden := encodings - ALLOWED_ENCODINGS.get(namespace and namespace[1], set()):
             misplaced[function] = forbidden
     return misplaced

@@ -90,9 +90,6 @@ def outline(results):
 
 
 def test_the_meta_device_foretells_types_shapes_and_strides(record):
-    if record.is_sized_by_values:
-        pytest.skip("its shapes depend on values")
-
     def check(record, arguments):
         if record.sized_by_values(arguments):
             with pytest.raises(RuntimeError, match="data-dependent"):
