@@ -132,3 +132,12 @@ def test_an_empty_batch_of_any_length_costs_nothing():
     endless = torch.empty(2**40, 1, 0)
     assert fusion.c2_affine_channel(endless, torch.ones(1), torch.ones(1)).shape == endless.shape
     assert fusion.c2_batch_moments(endless.mT)[0].shape == (0,)
+
+
+@pytest.mark.filterwarnings("ignore::tegula.FallbackWarning")
+@pytest.mark.parametrize("p", [2.0, 3.0])
+def test_distances_among_no_rows_have_a_gradient(p):
+    x = torch.empty(0, 3, requires_grad=True)
+    distances = fusion.pdist(x, p)
+    assert distances.shape == (0,)
+    assert torch.autograd.grad(distances.sum(), x)[0].shape == x.shape

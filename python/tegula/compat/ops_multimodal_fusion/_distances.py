@@ -9,8 +9,8 @@ from tegula.compat.ops_multimodal_fusion._arguments import KERNEL_TYPES
 
 @native("pdist", fake=lambda x, _: x.new_empty(x.shape[0] * (x.shape[0] - 1) // 2))
 def _pdist(x: Tensor, p: float) -> Tensor:
-    # torch.pdist needs far less memory, but has no forward mode.
-    if x.is_meta or under_transform():
+    # torch.pdist needs far less memory, but has no forward mode, and with no rows its backward pass crashes.
+    if x.is_meta or under_transform() or x.shape[0] == 0:
         first, second = torch.triu_indices(len(x), len(x), 1, device=x.device)
         distances: Tensor = torch.linalg.vector_norm(x[first].float() - x[second].float(), p, 1)
         return distances.to(x.dtype)
@@ -22,6 +22,8 @@ def pdist(x: Tensor, p: float = 2.0) -> Tensor:
     """Returns the p-norm distance of each pair of rows i < j of x [N, D], in row-major order."""
     # These need no power, and PyTorch's kernel is vectorised for them.
     if p in (0, 1, 2, torch.inf) and x.dtype in KERNEL_TYPES:
+        if x.dim() == 2 and x.shape[0] == 0:
+            return x.sum(1)  # As empty as torch.pdist's result, whose backward pass would crash.
         return torch.pdist(x.float(), p).to(x.dtype)
     return _pdist(x, p)
 
