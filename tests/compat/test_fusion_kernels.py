@@ -141,3 +141,16 @@ def test_distances_among_no_rows_have_a_gradient(p):
     distances = fusion.pdist(x, p)
     assert distances.shape == (0,)
     assert torch.autograd.grad(distances.sum(), x)[0].shape == x.shape
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_rounded_distances_still_find_the_largest_difference(dtype):
+    draw = Draw()
+    x, others = draw.normal(20, 8).to(dtype), draw.normal(9, 8).to(dtype)
+    wide = x.float().requires_grad_()
+    for distances, backward, operands in [
+        (torch.pdist(wide, torch.inf), fusion.pdist_backward, ()),
+        (torch.cdist(wide, others.float(), torch.inf), fusion.cdist_backward, (others,)),
+    ]:
+        got = backward(torch.ones_like(distances, dtype=dtype), x, *operands, torch.inf, distances.detach().to(dtype))
+        assert torch.equal(got.float(), torch.autograd.grad(distances.sum(), wide)[0])

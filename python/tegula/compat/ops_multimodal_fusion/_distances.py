@@ -42,14 +42,12 @@ def _plain_gradient(grad: Tensor, x: Tensor, others: Tensor, p: float, distances
 
 
 @native("cdist_backward", fake=_like_rows)
-def cdist_backward(grad: Tensor, x1: Tensor, x2: Tensor, p: float, cdist: Tensor) -> Tensor:
-    """Returns the gradient of x1 [..., M, D], given that of its p-norm distances [..., M, N] from x2 [..., N, D]."""
+def _cdist_backward(grad: Tensor, x1: Tensor, x2: Tensor, p: float, cdist: Tensor) -> Tensor:
     return _plain_gradient(grad, x1, x2, p, cdist)
 
 
 @native("pdist_backward", fake=_like_rows)
-def pdist_backward(grad: Tensor, input: Tensor, p: float, pdist_output: Tensor) -> Tensor:
-    """Returns the gradient of input [N, D], given that of its `pdist`."""
+def _pdist_backward(grad: Tensor, input: Tensor, p: float, pdist_output: Tensor) -> Tensor:
     count = len(input)
     first, second = torch.triu_indices(count, count, 1, device=input.device)
 
@@ -58,3 +56,22 @@ def pdist_backward(grad: Tensor, input: Tensor, p: float, pdist_output: Tensor) 
         return upper + upper.T
 
     return _plain_gradient(square(grad), input, input, p, square(pdist_output))
+
+
+def _are_rounded_maxima(distances: Tensor, p: float, grad: Tensor) -> bool:
+    """The gradient goes to the difference that equals the distance, and after rounding to a half type none may."""
+    return p == torch.inf and distances.dtype in (torch.bfloat16, torch.float16) and distances.shape == grad.shape
+
+
+def cdist_backward(grad: Tensor, x1: Tensor, x2: Tensor, p: float, cdist: Tensor) -> Tensor:
+    """Returns the gradient of x1 [..., M, D], given that of its p-norm distances [..., M, N] from x2 [..., N, D]."""
+    if _are_rounded_maxima(cdist, p, grad):
+        cdist = torch.cdist(x1.float(), x2.float(), p)
+    return _cdist_backward(grad, x1, x2, p, cdist)
+
+
+def pdist_backward(grad: Tensor, input: Tensor, p: float, pdist_output: Tensor) -> Tensor:
+    """Returns the gradient of input [N, D], given that of its `pdist`."""
+    if _are_rounded_maxima(pdist_output, p, grad):
+        pdist_output = pdist(input.float(), p)
+    return _pdist_backward(grad, input, p, pdist_output)
