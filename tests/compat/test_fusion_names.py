@@ -297,3 +297,10 @@ def test_conventions():
 def test_the_adapters_own_refusals(name, culprit, arguments):
     with pytest.raises(ValueError, match=f"tegula.{name}: {culprit} must be .+, got .+"):
         getattr(fusion, name)(*arguments)
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_multiples_of_the_lowest_integer_wrap_round(dtype):
+    lowest, highest = torch.iinfo(dtype).min, torch.iinfo(dtype).max
+    x, y = torch.tensor([[lowest, lowest, lowest, -4], [highest, 6, 0, 6]], dtype=dtype)
+    assert fusion.lcm(x, y).tolist() == fusion.lcm(y, x).tolist() == [lowest, lowest, 0, 12]

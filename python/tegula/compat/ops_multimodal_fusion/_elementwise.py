@@ -114,7 +114,15 @@ def nextafter(x: Tensor, y: Tensor) -> Tensor:
 
 def lcm(x: Tensor, y: Tensor) -> Tensor:
     """Returns the least common multiple."""
-    return torch.lcm(x, y)
+    dtype = torch.promote_types(x.dtype, y.dtype)
+    if dtype not in (torch.int32, torch.int64):
+        return torch.lcm(x, y)
+    # PyTorch may divide the lowest integer by -1, which ends the process. Its multiples all wrap round to itself.
+    lowest = torch.iinfo(dtype).min
+    x, y = x.to(dtype), y.to(dtype)
+    x_wraps, y_wraps = x == lowest, y == lowest
+    multiples = torch.lcm(x.masked_fill(x_wraps, 1), y.masked_fill(y_wraps, 1))
+    return multiples.masked_fill((x_wraps | y_wraps) & (multiples != 0), lowest)
 
 
 def log_add_exp2(x: Tensor, y: Tensor) -> Tensor:
