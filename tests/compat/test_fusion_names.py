@@ -304,3 +304,8 @@ def test_multiples_of_the_lowest_integer_wrap_round(dtype):
     lowest, highest = torch.iinfo(dtype).min, torch.iinfo(dtype).max
     x, y = torch.tensor([[lowest, lowest, lowest, -4], [highest, 6, 0, 6]], dtype=dtype)
     assert fusion.lcm(x, y).tolist() == fusion.lcm(y, x).tolist() == [lowest, lowest, 0, 12]
+
+
+def test_boundaries_beyond_an_integer_type_keep_their_order():
+    assert fusion.c2_bucketize(torch.tensor([-5, 0, 5]).int(), [-torch.inf, 2.5, 1e10, torch.inf]).tolist() == [1, 1, 2]
+    assert fusion.c2_bucketize(torch.tensor([0, 5, 200]).byte(), [-1, 3, 300]).tolist() == [1, 2, 2]

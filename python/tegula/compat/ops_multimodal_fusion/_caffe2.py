@@ -105,8 +105,14 @@ def c2_bucketize(x: Tensor, boundaries: Sequence[float]) -> Tensor:
     """Returns how many of the sorted boundaries lie below each element, as int32. They are compared in x's type."""
     if not all(low <= high for low, high in itertools.pairwise([-torch.inf, *boundaries])):
         refuse("c2_bucketize", "boundaries", "sorted, and free of NaN", list(boundaries))
-    edges = torch.tensor(boundaries, dtype=torch.float64).to(x.device, x.dtype)
-    return torch.bucketize(x.contiguous(), edges, out_int32=True)
+    if x.is_floating_point() or x.is_complex() or x.dtype == torch.bool:
+        edges = torch.tensor(boundaries, dtype=torch.float64).to(x.device, x.dtype)
+        return torch.bucketize(x.contiguous(), edges, out_int32=True)
+    # A boundary that the type cannot hold would wrap round, and spoil the order.
+    limits = torch.iinfo(x.dtype)
+    held = [int(edge) for edge in boundaries if limits.min <= edge <= limits.max]
+    below_all = sum(edge < limits.min for edge in boundaries)
+    return torch.bucketize(x.contiguous(), x.new_tensor(held), out_int32=True) + below_all
 
 
 @native("c2_lars", fake=_fake_scalar)
