@@ -290,6 +290,7 @@ def test_conventions():
         ("matrix_exp_util", "coefficients", (X, X)),
         ("multilabel_margin_loss", "reduction", (X, WHOLE, 3)),
         ("upsample_nearest1d", "scale", (SIGNAL, 4, 0.0)),
+        ("weight_norm", "v", (WHOLE, VECTOR, 1)),
         ("weight_norm", "g", (X, VECTOR, 0)),
         ("weight_norm", "dim", (X, VECTOR, 2)),
     ],
@@ -309,3 +310,12 @@ def test_multiples_of_the_lowest_integer_wrap_round(dtype):
 def test_boundaries_beyond_an_integer_type_keep_their_order():
     assert fusion.c2_bucketize(torch.tensor([-5, 0, 5]).int(), [-torch.inf, 2.5, 1e10, torch.inf]).tolist() == [1, 1, 2]
     assert fusion.c2_bucketize(torch.tensor([0, 5, 200]).byte(), [-1, 3, 300]).tolist() == [1, 2, 2]
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("name", ["multi_margin_loss", "multilabel_margin_loss", "weight_norm"])
+def test_the_result_has_the_half_type_of_the_first_argument(name, dtype):
+    definition, x, *others = CASES[name]
+    got = getattr(fusion, name)(x.to(dtype), *others)
+    assert got.dtype == dtype
+    assert_matches(got, definition(x.to(dtype).double(), *widened(others)))

@@ -23,10 +23,14 @@ def weight_norm(v: Tensor, g: Tensor, dim: int = 0) -> Tensor:
         refuse("weight_norm", "dim", f"from {-v.dim()} to {v.dim() - 1}", dim)
     if g.numel() != (count := 1 if dim == -1 else v.shape[dim]):
         refuse("weight_norm", "g", f"of {count} elements", list(g.shape))
-    if dim == -1:
-        return torch._weight_norm(v, g.reshape(()), -1)
-    dim %= v.dim()
-    return torch._weight_norm(v, g.reshape([count if axis == dim else 1 for axis in range(v.dim())]), dim)
+    if not v.is_floating_point():
+        refuse("weight_norm", "v", "of a float type", v.dtype)
+    # PyTorch's kernel takes only one type, and its other route promotes the result.
+    common = torch.promote_types(v.dtype, g.dtype)
+    if dim != -1:
+        dim %= v.dim()
+    gains = g.reshape([count if axis == dim else 1 for axis in range(v.dim())])
+    return torch._weight_norm(v.to(common), gains.to(common), dim).to(v.dtype)
 
 
 def rms_norm_gated(hidden_states: Tensor, gate: Tensor, gamma: Tensor, epsilon: float = 1e-6) -> Tensor:
@@ -108,15 +112,21 @@ def _reduction(name: str, reduction: int) -> str:
     return _REDUCTIONS[reduction]
 
 
+def _at_least_fp32(scores: Tensor) -> Tensor:
+    """On a CPU, PyTorch has no margin loss for the half types."""
+    return scores.float() if scores.dtype in (torch.bfloat16, torch.float16) else scores
+
+
 def multi_margin_loss(
     input: Tensor, target: Tensor, p: int = 1, margin: float = 1.0, weight: Tensor | None = None, reduction: int = 1
 ) -> Tensor:
     """Returns the hinge loss of scores [N, C] for classes [N]. reduction is 0 for none, 1 for the mean, 2 the sum."""
-    target = long_indices(target)
-    return F.multi_margin_loss(input, target, p, margin, weight, reduction=_reduction("multi_margin_loss", reduction))
+    scores, how = _at_least_fp32(input), _reduction("multi_margin_loss", reduction)
+    weight = None if weight is None else weight.to(scores.dtype)
+    return F.multi_margin_loss(scores, long_indices(target), p, margin, weight, reduction=how).to(input.dtype)
 
 
 def multilabel_margin_loss(input: Tensor, target: Tensor, reduction: int = 1) -> Tensor:
     """Returns the hinge loss of scores [N, C] for lists of classes [N, C], which end at the first -1."""
-    target = long_indices(target)
-    return F.multilabel_margin_loss(input, target, reduction=_reduction("multilabel_margin_loss", reduction))
+    how = _reduction("multilabel_margin_loss", reduction)
+    return F.multilabel_margin_loss(_at_least_fp32(input), long_indices(target), reduction=how).to(input.dtype)
