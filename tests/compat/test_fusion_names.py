@@ -290,6 +290,7 @@ def test_conventions():
         ("matrix_exp_util", "coefficients", (X, X)),
         ("multilabel_margin_loss", "reduction", (X, WHOLE, 3)),
         ("upsample_nearest1d", "scale", (SIGNAL, 4, 0.0)),
+        ("upsample_nearest1d", "scale", (SIGNAL, 4, 1e-30)),
         ("weight_norm", "v", (WHOLE, VECTOR, 1)),
         ("weight_norm", "g", (X, VECTOR, 0)),
         ("weight_norm", "dim", (X, VECTOR, 2)),

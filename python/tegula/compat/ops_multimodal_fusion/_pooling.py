@@ -158,8 +158,9 @@ def fractional_max_pool3d(
 
 
 def _given_scale(name: str, scale: float) -> float | None:
-    if not (scale == -1 or 0 < scale < math.inf):
-        refuse(name, "scale", "positive, or -1 to follow output_size", scale)
+    # With a smaller one, PyTorch's index of the source may overflow.
+    if not (scale == -1 or 2**-31 <= scale < math.inf):
+        refuse(name, "scale", "finite and at least 2^-31, or -1 to follow output_size", scale)
     return None if scale == -1 else scale
 
 
