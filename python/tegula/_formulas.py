@@ -18,7 +18,9 @@ _TYPES = (torch.float32, torch.bfloat16, torch.float16)
 
 
 def _cbrt(x: Tensor) -> Tensor:
-    return x.abs().pow(1 / 3).copysign(x)
+    # Through abs, the gradient at 0 would be NaN and not infinite.
+    sign = torch.ones_like(x).copysign(x.detach())
+    return sign * (sign * x).pow(1 / 3)
 
 
 def _logit(x: Tensor, eps: Tensor) -> Tensor:

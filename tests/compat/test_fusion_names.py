@@ -320,3 +320,8 @@ def test_the_result_has_the_half_type_of_the_first_argument(name, dtype):
     got = getattr(fusion, name)(x.to(dtype), *others)
     assert got.dtype == dtype
     assert_matches(got, definition(x.to(dtype).double(), *widened(others)))
+
+
+def test_the_cube_root_is_vertical_at_zero():
+    x = torch.tensor([0.0, -0.0, -8.0], requires_grad=True)
+    assert_matches(torch.autograd.grad(fusion.c2_cbrt(x).sum(), x)[0], torch.tensor([torch.inf, torch.inf, 1 / 12]))
