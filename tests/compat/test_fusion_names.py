@@ -325,3 +325,11 @@ def test_the_result_has_the_half_type_of_the_first_argument(name, dtype):
 def test_the_cube_root_is_vertical_at_zero():
     x = torch.tensor([0.0, -0.0, -8.0], requires_grad=True)
     assert_matches(torch.autograd.grad(fusion.c2_cbrt(x).sum(), x)[0], torch.tensor([torch.inf, torch.inf, 1 / 12]))
+
+
+def test_indice_conv_follows_autocast():
+    _, gathered, filters, *indices = CASES["indice_conv"]
+    with torch.autocast("cpu", torch.bfloat16):
+        got = fusion.indice_conv(gathered, filters, *indices)
+    assert got.dtype == torch.bfloat16
+    assert torch.equal(got, fusion.indice_conv(gathered.bfloat16(), filters.bfloat16(), *indices))

@@ -145,7 +145,7 @@ def test_the_fragments_make_up_a_submanifold_convolution():
     neighbours = _fragments.get_indice_pairs_subm_lookup(sites[:, 1:].long(), shape, [3] * 3, [1] * 3, keys, rows)
     targets, offsets = (neighbours >= 0).nonzero().T
     count = len(targets)
-    products = _fragments.indice_conv(
+    products = _fragments.gathered_indice_conv(
         features[neighbours[targets, offsets]], filters, offsets, torch.arange(count), count
     )
     _, *pairs = geometry.get_indice_pairs(sites, 1, shape, subm=True)

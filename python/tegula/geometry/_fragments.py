@@ -56,7 +56,3 @@ def gathered_indice_conv(gathered: Tensor, filters: Tensor, k_idx: Tensor, s_idx
         own = k_idx == offset
         out = out.index_add(0, s_idx[own], (gathered[own].float() @ weights).float())
     return out.to(gathered.dtype)
-
-
-# Errors and records need a name that the whole convolution does not have.
-indice_conv = gathered_indice_conv

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from tegula._operator import native
 from tegula.compat.ops_multimodal_fusion._arguments import check_values, follows_autocast, unknown_size
+from tegula.geometry import _fragments
 
 
 def _check_sorted(name: str, argument: str, indices: Tensor, *, may_repeat: bool = False) -> None:
@@ -89,13 +90,10 @@ def get_indice_pairs_subm_lookup(
 
     sorted_enc holds the sorted row-major keys of the coordinates, and sorted_row the rows that they come from.
     """
-    from tegula.geometry import _fragments
-
     return _fragments.get_indice_pairs_subm_lookup(coords, spatial_shape, ksize, dilation, sorted_enc, sorted_row)
 
 
+@follows_autocast
 def indice_conv(gathered: Tensor, filters: Tensor, k_idx: Tensor, s_idx: Tensor, P: int) -> Tensor:
     """Returns [P, Cout], whose row s_idx[p] is gathered[p] @ filters[k_idx[p]]. s_idx must not repeat."""
-    from tegula.geometry import _fragments
-
-    return _fragments.indice_conv(gathered, filters, k_idx, s_idx, P)
+    return _fragments.gathered_indice_conv(gathered, filters, k_idx, s_idx, P)

@@ -244,7 +244,9 @@ def gathered_invalid(draw: Draw) -> Iterator[Invalid]:
 
 def gathered_benchmarks() -> Iterator[Benchmark]:
     call = gathered_call(Draw(), 100_000, 27, 16, 16)
-    yield Benchmark("100,000 rows of 16", call, 2 * 16 * 16 * 100_000, on_pytorch(_fragments.indice_conv, call))
+    yield Benchmark(
+        "100,000 rows of 16", call, 2 * 16 * 16 * 100_000, on_pytorch(_fragments.gathered_indice_conv, call)
+    )
 
 
 GET_INDICE_PAIRS = Record(
