@@ -2,21 +2,13 @@
 
 // What the op.cpp files of this family share.
 
-#include <array>
-#include <cstdio>
 #include <string>
 
+#include "core/number_text.h"
 #include "geometry/rows.h"
 #include "torch/call.h"
 
 namespace tegula::bridge {
-
-// Unlike std::to_string, this does not show 1e-9 as zero.
-inline std::string number_text(double value) {
-  std::array<char, 32> text{};
-  std::snprintf(text.data(), text.size(), "%g", value);
-  return text.data();
-}
 
 // Floats in this layout, such as "[N, 7]", with `least` to `most` in a row.
 inline void expect_rows(Call& call, const char* name, const Tensor& tensor, std::string_view layout, Index least,

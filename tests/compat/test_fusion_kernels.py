@@ -154,3 +154,8 @@ def test_rounded_distances_still_find_the_largest_difference(dtype):
     ]:
         got = backward(torch.ones_like(distances, dtype=dtype), x, *operands, torch.inf, distances.detach().to(dtype))
         assert torch.equal(got.float(), torch.autograd.grad(distances.sum(), wide)[0])
+
+
+def test_a_refusal_shows_a_tiny_number():
+    with pytest.raises(ValueError, match="lambd must be positive, got -1e-09"):
+        fusion.exponential(torch.empty(3), -1e-9)

@@ -1,6 +1,6 @@
 #include <cmath>
-#include <string>
 
+#include "core/number_text.h"
 #include "distance/distances/kernel.h"
 #include "torch/call.h"
 
@@ -8,7 +8,7 @@ namespace tegula::bridge {
 namespace {
 
 float checked_power(const Call& call, double p) {
-  if (!(p >= 0)) call.refuse("p", "at least 0", std::to_string(p));
+  if (!(p >= 0)) call.refuse("p", "at least 0", number_text(p));
   return static_cast<float>(p);
 }
 
@@ -22,7 +22,7 @@ Tensor pdist(const Tensor& x, double p) {
   Call call("pdist");
   call.expect_floats("x", x);
   const auto power = static_cast<float>(p);
-  if (!(power > 0) || !std::isnormal(power)) call.refuse("p", "positive and finite in fp32", std::to_string(p));
+  if (!(power > 0) || !std::isnormal(power)) call.refuse("p", "positive and finite in fp32", number_text(p));
   Tensor out = Call::empty({count_pairs(call, "x", x)}, Call::dtype_of(x));
   Call::launch(pair_distances, {Call::view(x), power, Call::view(out)});
   return out;

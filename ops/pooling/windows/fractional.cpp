@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
-#include <string>
 
 #include "core/error.h"
 #include "core/executor.h"
+#include "core/number_text.h"
 #include "core/order_key.h"
 #include "core/portable.h"
 #include "pooling/windows/kernel.h"
@@ -83,7 +83,7 @@ void fractional_max_pool(const FractionalPoolParams& params) {
   for (Index at = 0; at < rank * planes; ++at) {
     // A half type may have rounded a sample up to 1.
     if (const float sample = samples[at % rank][at / rank]; !(sample >= 0) || sample > 1) {
-      refuse(params.op, "random_samples", "in [0, 1]", std::to_string(sample));
+      refuse(params.op, "random_samples", "in [0, 1]", number_text(sample));
     }
   }
   parallel_ranges(planes, ceil_div(kElementsWorthATask, params.x.sizes[1] * params.x.sizes[2]), [&](Range some) {

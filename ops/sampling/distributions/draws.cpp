@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <cstdio>
 #include <limits>
 #include <string>
 #include <utility>
 
 #include "core/error.h"
 #include "core/executor.h"
+#include "core/number_text.h"
 #include "core/portable.h"
 #include "sampling/distributions/variates.h"
 #include "tile/tile.h"
@@ -57,10 +57,7 @@ void expect_within(const char* op, const char* argument, const MatrixView& value
     Block block;
     tile::load(row_of(block.data(), kBlock), values.block(row, cols.begin, 1, cols.size()));
     for (Index at = 0; at < cols.size(); ++at) {
-      if (domain.holds(block[at])) continue;
-      std::array<char, 32> got{};
-      std::snprintf(got.data(), got.size(), "%g", block[at]);
-      refuse(op, argument, domain.requirement, got.data());
+      if (!domain.holds(block[at])) refuse(op, argument, domain.requirement, number_text(block[at]));
     }
   });
 }

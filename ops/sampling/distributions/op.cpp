@@ -3,6 +3,7 @@
 #include <limits>
 #include <string>
 
+#include "core/number_text.h"
 #include "sampling/distributions/kernel.h"
 #include "torch/call.h"
 
@@ -13,12 +14,11 @@ namespace {
 std::uint64_t key_of(Index seed) { return static_cast<std::uint64_t>(seed); }
 
 void expect_finite(const Call& call, const char* name, double value) {
-  if (!(std::abs(value) <= std::numeric_limits<float>::max()))
-    call.refuse(name, "finite in fp32", std::to_string(value));
+  if (!(std::abs(value) <= std::numeric_limits<float>::max())) call.refuse(name, "finite in fp32", number_text(value));
 }
 
 void expect_positive(const Call& call, const char* name, double value) {
-  if (!(value > 0)) call.refuse(name, "positive", std::to_string(value));
+  if (!(value > 0)) call.refuse(name, "positive", number_text(value));
   expect_finite(call, name, value);
 }
 
@@ -50,7 +50,7 @@ Tensor exponential(const Tensor& x, double lambd, Index seed) {
 
 Tensor geometric(const Tensor& x, double p, Index seed) {
   Call call("geometric");
-  if (!(p > 0) || p > 1) call.refuse("p", "in (0, 1]", std::to_string(p));
+  if (!(p > 0) || p > 1) call.refuse("p", "in (0, 1]", number_text(p));
   return filled(call, x, Distribution::geometric, seed, p);
 }
 

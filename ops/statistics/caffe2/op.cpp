@@ -1,6 +1,7 @@
 #include <string>
 #include <tuple>
 
+#include "core/number_text.h"
 #include "statistics/caffe2/kernel.h"
 #include "torch/folded.h"
 
@@ -57,8 +58,8 @@ Tensor c2_lars(const Tensor& x, const Tensor& gradient, const Tensor& wd, const 
   Call call("c2_lars");
   call.expect_floats("X", x);
   call.expect_floats("dX", gradient, shape_of(x));
-  if (!(offset >= 0)) call.refuse("offset", "at least 0", std::to_string(offset));
-  if (!(lr_min >= 0)) call.refuse("lr_min", "at least 0", std::to_string(lr_min));
+  if (!(offset >= 0)) call.refuse("offset", "at least 0", number_text(offset));
+  if (!(lr_min >= 0)) call.refuse("lr_min", "at least 0", number_text(lr_min));
   Tensor out = Call::empty({}, DType::f32);
   Call::launch(lars, {call.flat(x), call.flat(gradient), one_element(call, "wd", wd), one_element(call, "trust", trust),
                       one_element(call, "lr_max", lr_max), offset, lr_min, float_in(out)});
