@@ -15,7 +15,7 @@ BUILD := build/$(shell tr A-Z a-z <<<'$(SOC)')
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 CXX_FILES = $(shell find src ops tests -name '*.cpp' -o -name '*.h' -o -name '*.hpp' -o -name '*.cu' -o -name '*.cuh')
 ASCEND_FILES = $(filter tests/ascend/%.cpp,$(CXX_FILES))
-OWN_KERNELS = $(wildcard ops/*/*/ascend*.cpp src/gemm/ascend/*.cpp)
+OWN_KERNELS = $(wildcard ops/*/*/ascend*.cpp src/gemm/ascend/*.cpp) src/npu/triton/kernel.h
 CHIP_FILES = $(wildcard src/torch/npu_*.cpp)
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
@@ -75,7 +75,7 @@ lint-ascend: .venv/lint.group configure-lint
 	done | xargs -L 1 -P $(JOBS) $(BIN)/clang-tidy --quiet
 	@for file in $(OWN_KERNELS) build/lint/generated/gemm/instances/{quant,grouped_matmul_fp16,*padding_ab}*; do \
 	  for core in '-D__DAV_VEC__ -D__CCE_AICORE__=220' '-D__DAV_CUBE__ -D__DAV_C310__ -D__CCE_AICORE__=310'; do \
-	    echo $$file -- -std=c++17 $$core -I./src -I./ops -I./src/ascend/include; \
+	    echo $$file -- -xc++ -std=c++17 $$core -I./src -I./ops -I./src/ascend/include; \
 	  done; \
 	done | xargs -L 1 -P $(JOBS) $(BIN)/clang-tidy --quiet --config-file=.clang-tidy
 	$(BIN)/clang-tidy --quiet -p build/lint --extra-arg=-I"$(CURDIR)/tests/ascend/stand_ins" \

@@ -17,6 +17,8 @@ class Fusion {
   // False if nothing depends on it.
   bool is_needed(const Op& op) const { return places_.at(&op).is_needed; }
   bool is_fused(const Value* value) const { return facts(value).is_fused; }
+  // Whether it is integers or truth values that follow from scalars and ranges alone.
+  bool is_index(const Value* value) const { return facts(value).is_index; }
   const std::vector<const Op*>& users(const Value* value) const { return facts(value).users; }
   // The kept tensors that computing this one reads.
   std::vector<const Value*> sources(const Value* value) const;

@@ -44,6 +44,17 @@ std::optional<AxisMap> axis_map(const Op& op) {
   return map;
 }
 
+bool is_zero(const Value* value) {
+  return value->comes_from("arith.constant") &&
+         value->producer->literal().find_first_not_of("0.e+") == std::string_view::npos;
+}
+
+bool is_idle(const Op& op) {
+  static const std::set<std::string_view> kNames = {"ttg.barrier", "gpu.barrier", "llvm.intr.assume",
+                                                    "tt.grid_dependency_wait", "tt.grid_dependency_launch_dependents"};
+  return kNames.contains(op.name);
+}
+
 bool writes_memory(const Op& op) { return op.name == "tt.store" || op.name.starts_with("tt.atomic_"); }
 
 }  // namespace tegula::triton

@@ -20,6 +20,12 @@ using AxisMap = std::vector<std::optional<std::size_t>>;
 // For the views that only add, drop, repeat or reorder whole axes.
 std::optional<AxisMap> axis_map(const Op& op);
 
+// A constant, and not -0.
+bool is_zero(const Value* value);
+
+// There is nothing to do, since a program is one sequence of ops, and a launch follows the last.
+bool is_idle(const Op& op);
+
 // Atomics count even if they only read, since what is loaded after them must be new.
 bool writes_memory(const Op& op);
 

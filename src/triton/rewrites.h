@@ -1,6 +1,6 @@
 #pragma once
 
-#include "triton/ir.h"
+#include "triton/parser.h"
 
 namespace tegula::triton {
 
@@ -10,5 +10,17 @@ namespace tegula::triton {
 //   - A loop that only ever adds one number to all of a tensor of pointers or integers carries just the sum of those.
 //   - A reduction or scan that only adds or multiplies narrow floats does so in f32.
 void prepare(Module& module);
+
+// Returns compile(module). Emitters index with `at`, so they need not first check that an op is well formed.
+template <class Compile>
+auto with_prepared(std::string_view ttir, Compile compile) {
+  try {
+    Module module = parse(ttir);
+    prepare(module);
+    return compile(module);
+  } catch (const std::out_of_range&) {
+    throw CompileError("the TTIR has an op whose operands, results or attributes do not fit together");
+  }
+}
 
 }  // namespace tegula::triton

@@ -2,6 +2,7 @@
 
 // Builds indented C++.
 
+#include <array>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -28,6 +29,27 @@ std::string joined(const Items& items, std::string_view separator = ", ") {
   std::string text;
   for (const auto& item : items) text += cat(text.empty() ? "" : separator, item);
   return text;
+}
+
+// In a pattern, `$0` is the first operand, `#0` the same without its sign, and `@` the result's type.
+inline std::string filled(std::string_view pattern, const std::vector<std::string>& operands, const char* type) {
+  std::string text;
+  for (std::size_t at = 0; at < pattern.size(); ++at) {
+    if (const char letter = pattern[at]; letter == '$' || letter == '#') {
+      const std::string& operand = operands.at(pattern[++at] - '0');
+      text += letter == '$' ? operand : cat("as_unsigned(", operand, ')');
+    } else {
+      text += letter == '@' ? type : std::string(1, letter);
+    }
+  }
+  return text;
+}
+
+// The pattern of one of MLIR's predicates.
+inline std::string_view integer_comparison(std::size_t predicate) {
+  constexpr std::array kPatterns = {"$0 == $1", "$0 != $1", "$0 < $1",  "$0 <= $1", "$0 > $1",
+                                    "$0 >= $1", "#0 < #1",  "#0 <= #1", "#0 > #1",  "#0 >= #1"};
+  return kPatterns.at(predicate);
 }
 
 class Source {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "triton/source.h"
+
 namespace tegula::triton {
 namespace {
 
@@ -66,6 +68,18 @@ Term Terms::at_most(Term a, Term b) {
   if (a == b || highest(a) <= lowest(b)) return constant(1);
   if (lowest(a) > highest(b)) return constant(0);
   return intern(binary(Kind::at_most, a, b, 0));
+}
+
+std::string TermPrinter::operator()(Term term) {
+  if (term->kind == Kind::constant)
+    return term->number == INT64_MIN ? "Index{INT64_MIN}" : cat("Index{", term->number, '}');
+  if (term->kind == Kind::scalar) return scalars_(term->value);
+  if (const auto found = known_.find(term); found != known_.end()) return found->second;
+  const std::string a = (*this)(term->left), b = (*this)(term->right);
+  const char* function = term->kind == Kind::quotient ? "quotient" : term->kind == Kind::min ? "smaller" : "larger";
+  const char* sign = term->kind == Kind::add ? " + " : term->kind == Kind::at_most ? " <= " : " * ";
+  const bool is_infix = term->kind == Kind::add || term->kind == Kind::multiply || term->kind == Kind::at_most;
+  return known_[term] = declare_(is_infix ? cat(a, sign, b) : cat(function, '(', a, ", ", b, ')'));
 }
 
 }  // namespace tegula::triton

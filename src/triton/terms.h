@@ -3,6 +3,7 @@
 // Expressions in a kernel's scalars, which the analyses build and the emitters print. They are of 64-bit integers that
 // wrap, and what is known at compile time is folded. Equal terms are the same object.
 
+#include <functional>
 #include <map>
 #include <tuple>
 
@@ -52,6 +53,22 @@ class Terms {
   Term intern(Node node);
 
   std::map<std::tuple<Node::Kind, Index, Term, Term>, Node> nodes_;
+};
+
+// Writes terms as C++, and each shared part once. The target supplies `quotient`, `smaller` and `larger`.
+class TermPrinter {
+ public:
+  using Scalars = std::function<std::string(const Value*)>;
+  // Makes a variable of an expression, and returns its name.
+  using Declare = std::function<std::string(const std::string&)>;
+
+  TermPrinter(Scalars scalars, Declare declare) : scalars_(std::move(scalars)), declare_(std::move(declare)) {}
+  std::string operator()(Term term);
+
+ private:
+  Scalars scalars_;
+  Declare declare_;
+  std::map<Term, std::string> known_;
 };
 
 }  // namespace tegula::triton

@@ -6,7 +6,7 @@
 #include <functional>
 
 #include "triton/addresses.h"
-#include "triton/cpu/arena.h"
+#include "triton/arena.h"
 #include "triton/cpu/compile.h"
 #include "triton/cpu/expressions.h"
 #include "triton/cpu/streams.h"
@@ -85,7 +85,6 @@ class Emitter {
   std::string dense(Value* value);
 
   // memory.cpp
-  std::string print(Term term, std::map<Term, std::string>& known);
   void describe_access(const Op& op, Value* mask, Scalar type);
   Tile with_strides(Scalar type, const std::string& data, const Shape& shape, const std::string& strides,
                     bool has_dense_rows);
@@ -119,7 +118,8 @@ class Emitter {
   Addresses addresses_;
   Streams streams_;
   Source out_;
-  Arena arena_;
+  // The gap keeps tiles, whose sizes are powers of two, from all starting in one set of the cache.
+  Arena arena_{kCacheLine, kCacheLine};
   std::vector<Site> sites_;
   std::map<const Value*, Lanes> scalars_;
   std::map<const Value*, Tile> tiles_;

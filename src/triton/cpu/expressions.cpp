@@ -15,7 +15,7 @@ namespace {
 
 using Patterns = std::map<std::string_view, std::string_view>;
 
-// `$0` is the first operand, `#0` the same without its sign, and `@` the result's type.
+// For `filled`.
 const Patterns kOnIntegers = {
     {"addi", "$0 + $1"},
     {"subi", "$0 - $1"},
@@ -68,8 +68,6 @@ const Patterns kOnFloats = {
 };
 
 // By MLIR's numbers.
-constexpr std::array kIntegerPredicates = {"$0 == $1", "$0 != $1", "$0 < $1",  "$0 <= $1", "$0 > $1",
-                                           "$0 >= $1", "#0 < #1",  "#0 <= #1", "#0 > #1",  "#0 >= #1"};
 constexpr std::array kFloatPredicates = {"truth($0 < $0)",
                                          "truth($0 == $1)",
                                          "truth($0 > $1)",
@@ -81,19 +79,6 @@ constexpr std::array kFloatPredicates = {"truth($0 < $0)",
 
 const std::set<std::string_view> kWithVectorCode = {"exp",   "exp2", "log", "log2", "sqrt",
                                                     "rsqrt", "tanh", "erf", "fma"};
-
-std::string filled(std::string_view pattern, const std::vector<std::string>& operands, const char* type) {
-  std::string text;
-  for (std::size_t at = 0; at < pattern.size(); ++at) {
-    if (const char letter = pattern[at]; letter == '$' || letter == '#') {
-      const std::string& operand = operands.at(pattern[++at] - '0');
-      text += letter == '$' ? operand : cat("as_unsigned(", operand, ')');
-    } else {
-      text += letter == '@' ? type : std::string(1, letter);
-    }
-  }
-  return text;
-}
 
 const char* arithmetic_type(Scalar type) {
   return is_narrow_float(type) ? "f32" : type == Scalar::i1 ? "i32" : stored_type(type);
@@ -195,7 +180,7 @@ std::string elementwise(const Op& op, const std::vector<std::string>& operands) 
   const std::string_view name = std::string_view(op.name).substr(op.name.find('.') + 1);
   const Scalar from = op.operand(0)->type.element, to = op.result()->type.element;
   if (name == "select") return filled("choose($0, $1, $2)", operands, "");
-  if (name == "cmpi") return cat("truth(", filled(kIntegerPredicates.at(op.integer("predicate")), operands, ""), ')');
+  if (name == "cmpi") return cat("truth(", filled(integer_comparison(op.integer("predicate")), operands, ""), ')');
   if (name == "addptr")
     return cat(filled("$0 + convert<i64>($1) * ", operands, ""), bytes_of(op.result()->type.pointee));
   if (name == "bitcast" || name == "int_to_ptr" || name == "ptr_to_int")

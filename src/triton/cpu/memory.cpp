@@ -21,20 +21,6 @@ bool is_uniform(const Value* value) { return value->comes_from("arith.constant")
 
 }  // namespace
 
-std::string Emitter::print(Term term, std::map<Term, std::string>& known) {
-  using Kind = Node::Kind;
-  if (term->kind == Kind::constant)
-    return term->number == INT64_MIN ? "Index{INT64_MIN}" : cat("Index{", term->number, '}');
-  if (term->kind == Kind::scalar) return cat("Index{", scalar(term->value), '}');
-  if (const auto found = known.find(term); found != known.end()) return found->second;
-  const std::string a = print(term->left, known), b = print(term->right, known);
-  const char* function = term->kind == Kind::quotient ? "quotient" : term->kind == Kind::min ? "smaller" : "larger";
-  const char* sign = term->kind == Kind::add ? " + " : term->kind == Kind::at_most ? " <= " : " * ";
-  const bool is_infix = term->kind == Kind::add || term->kind == Kind::multiply || term->kind == Kind::at_most;
-  return known[term] =
-             declare("Index", out_.fresh("e"), is_infix ? cat(a, sign, b) : cat(function, '(', a, ", ", b, ')'));
-}
-
 // Declares `access`.
 void Emitter::describe_access(const Op& op, Value* mask, Scalar type) {
   Value* pointers = op.operand(0);
@@ -42,30 +28,31 @@ void Emitter::describe_access(const Op& op, Value* mask, Scalar type) {
   const std::vector<std::size_t> axes = long_axes(shape);
   const Affine* affine = options_.optimises ? addresses_.affine(pointers) : nullptr;
   const Box* box = options_.optimises && mask != nullptr ? addresses_.box(mask) : nullptr;
-  std::map<Term, std::string> known;
+  TermPrinter print([&](const Value* value) { return cat("Index{", scalar(value), '}'); },
+                    [&](const std::string& value) { return declare("Index", out_.fresh("e"), value); });
 
   std::vector<std::string> described;
   for (const std::size_t axis : axes) {
-    const std::string stride = affine != nullptr ? print(affine->strides.at(axis), known) : "0";
+    const std::string stride = affine != nullptr ? print(affine->strides.at(axis)) : "0";
     std::string range = cat("0, ", shape[axis]);
     if (box != nullptr) {
       // A box that does not hold must exclude nothing.
-      const std::string holds = print(box->holds, known);
-      const std::string begin = print(box->ranges.at(axis).begin, known);
-      const std::string end = print(addresses_.terms().multiply(box->ranges[axis].end, box->is_any), known);
+      const std::string holds = print(box->holds);
+      const std::string begin = print(box->ranges.at(axis).begin);
+      const std::string end = print(addresses_.terms().multiply(box->ranges[axis].end, box->is_any));
       range = cat(holds, " ? ", begin, " : 0, ", holds, " ? ", end, " : ", shape[axis]);
     }
     described.push_back(cat('{', shape[axis], ", ", stride, ", ", range, '}'));
   }
   if (described.empty()) described.emplace_back("{1, 0, 0, 1}");
-  const std::string base = affine != nullptr ? print(affine->base, known) : "0";
+  const std::string base = affine != nullptr ? print(affine->base) : "0";
   out_.line("Axis axes[] = {", joined(described), "};");
   out_.line("Access access{", add_site(op), ", ", type_literal(type), ", ", described.size(), ", axes, ", base, "};");
   if (const auto number = streams_.number(op)) out_.line("streams[", *number, "].follow(access);");
 
   const auto otherwise_compute = [&](const char* member, Value* value, Term holds) {
     if (holds != nullptr && holds->is(1)) return;
-    const std::string test = holds != nullptr ? cat("if (!", print(holds, known), ") [[unlikely]]") : "";
+    const std::string test = holds != nullptr ? cat("if (!", print(holds), ") [[unlikely]]") : "";
     const auto scope = out_.scope(test);
     const std::string data = dense(value);
     out_.line("access.", member, " = ", data, ';');

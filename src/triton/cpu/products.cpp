@@ -15,11 +15,6 @@ std::string matrix(const Tile& tile) {
              tile.strides.back(), '}');
 }
 
-bool is_zero(const Value* value) {
-  return value->comes_from("arith.constant") &&
-         value->producer->literal().find_first_not_of("0.e+") == std::string_view::npos;
-}
-
 }  // namespace
 
 // The host converts the half types, and transposes, faster than a loop here would.

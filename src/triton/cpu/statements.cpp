@@ -12,13 +12,7 @@
 namespace tegula::triton::cpu {
 
 Kernel compile(std::string_view ttir, const Options& options) {
-  try {
-    Module module = parse(ttir);
-    prepare(module);
-    return Emitter(module.kernel(), options).run();
-  } catch (const std::out_of_range&) {
-    throw CompileError("the TTIR has an op whose operands, results or attributes do not fit together");
-  }
+  return with_prepared(ttir, [&](const Module& module) { return Emitter(module.kernel(), options).run(); });
 }
 
 Emitter::Emitter(const Op& kernel, const Options& options)
@@ -104,10 +98,7 @@ void Emitter::emit(const Op& op) {
                                                               {"tt.dot", &Emitter::emit_dot},
                                                               {"tt.dot_scaled", &Emitter::emit_dot},
                                                               {"tt.map_elementwise", &Emitter::emit_map}};
-  // A program is one thread, and a launch follows the last.
-  static const std::set<std::string_view> kIdle = {"ttg.barrier", "gpu.barrier", "llvm.intr.assume",
-                                                   "tt.grid_dependency_wait", "tt.grid_dependency_launch_dependents"};
-  if (!fusion_.is_needed(op) || kIdle.contains(op.name)) return;
+  if (!fusion_.is_needed(op) || is_idle(op)) return;
   if (const auto found = kMethods.find(op.name); found != kMethods.end()) return (this->*found->second)(op);
   if (op.name.starts_with("tt.atomic_")) return emit_atomic(op);
   if (op.results.empty()) op.refuse("is not supported");

@@ -1,0 +1,211 @@
+#include "triton/splitting.h"
+
+#include <algorithm>
+#include <set>
+
+#include "triton/ops.h"
+
+namespace tegula::triton {
+namespace {
+
+constexpr Index kShortestAxis = 16;
+constexpr int kDeepestCopy = 32;
+
+// Triton makes one tl.arange serve both rows and columns, which would tie them together. So each use gets its own.
+class Unsharing {
+ public:
+  explicit Unsharing(Module& module) : module_(module) {}
+
+  void run(const Region& region) {
+    for (Block* block : region) {
+      std::vector<Op*> ops;
+      for (Op* op : block->ops) {
+        for (const Region& inner : op->regions) run(inner);
+        twins_.clear();
+        if (op->name == "tt.expand_dims") op->operands.at(0) = twin_of(op->operand(0), ops, 0);
+        ops.push_back(op);
+      }
+      block->ops = std::move(ops);
+    }
+  }
+
+ private:
+  Value* twin_of(Value* value, std::vector<Op*>& ops, int depth) {
+    const Op* op = value->producer;
+    const bool is_pure = op != nullptr && op->results.size() == 1 && (is_elementwise(*op) || is_view(*op));
+    if (!is_pure || !value->type.is_tensor() || is_float(value->type.element) || depth == kDeepestCopy) return value;
+    if (const auto found = twins_.find(value); found != twins_.end()) return found->second;
+    std::vector<Value*> operands = op->operands;
+    for (Value*& operand : operands) operand = twin_of(operand, ops, depth + 1);
+    ops.push_back(module_.new_op(op->name, operands, value->type, *op));
+    ops.back()->attributes = op->attributes;
+    return twins_[value] = ops.back()->result();
+  }
+
+  Module& module_;
+  std::map<const Value*, Value*> twins_;
+};
+
+// The sets of axes that must have the same length.
+class Axes {
+ public:
+  using Axis = std::pair<int, std::size_t>;  // a value's id, and one of its axes
+
+  explicit Axes(const Op& kernel) {
+    walk(kernel.regions.front(), [&](const Op& op) { link(op); });
+  }
+
+  Axis root(Axis axis) {
+    for (auto found = parents_.find(axis); found != parents_.end(); found = parents_.find(axis)) axis = found->second;
+    return axis;
+  }
+
+  // The longest that can be split.
+  std::optional<Axis> choose() {
+    std::set<Axis> barred;
+    std::map<Axis, Index> lengths;
+    for (const Axis& axis : pinned_) barred.insert(root(axis));
+    for (const Value* value : values_) {
+      std::set<Axis> seen;
+      for (std::size_t axis = 0; axis < value->type.shape.size(); ++axis) {
+        const Axis set = root({value->id, axis});
+        lengths[set] = value->type.shape[axis];
+        if (!seen.insert(set).second) barred.insert(set);
+      }
+    }
+    std::optional<Axis> best;
+    for (const auto& entry : lengths) {
+      const auto is_in = [&](const Value* value) { return find_in(value, entry.first).has_value(); };
+      const bool is_longer = entry.second > (best ? lengths[*best] : kShortestAxis);
+      if (is_longer && !barred.contains(entry.first) && std::all_of(stored_.begin(), stored_.end(), is_in))
+        best = entry.first;
+    }
+    return has_barrier_ || stored_.empty() ? std::nullopt : best;
+  }
+
+  std::optional<std::size_t> find_in(const Value* value, Axis set) {
+    for (std::size_t axis = 0; axis < value->type.shape.size(); ++axis) {
+      if (root({value->id, axis}) == set) return axis;
+    }
+    return {};
+  }
+
+  const std::vector<Value*>& values() const { return values_; }
+
+ private:
+  void unite(Axis a, Axis b) {
+    if (a = root(a), b = root(b); a != b) parents_[std::max(a, b)] = std::min(a, b);
+  }
+
+  void unite(const Value* a, const Value* b) {
+    for (std::size_t axis = 0; axis < std::min(a->type.shape.size(), b->type.shape.size()); ++axis)
+      unite({a->id, axis}, {b->id, axis});
+  }
+
+  void pin(const std::vector<Value*>& values) {
+    for (const Value* value : values) {
+      for (std::size_t axis = 0; axis < value->type.shape.size(); ++axis) pinned_.emplace_back(value->id, axis);
+    }
+  }
+
+  void link_reduction(const Op& op) {
+    const auto reduced = static_cast<std::size_t>(op.integer("axis"));
+    pinned_.emplace_back(op.operand(0)->id, reduced);
+    for (const Value* operand : op.operands) unite(operand, op.operand(0));
+    for (const Value* result : op.results) {
+      for (std::size_t axis = 0; axis < result->type.shape.size(); ++axis)
+        unite({result->id, axis}, {op.operand(0)->id, axis + (axis >= reduced)});
+    }
+  }
+
+  void link_regions(const Op& op) {
+    const bool is_for = op.name == "scf.for";
+    for (std::size_t place = 0; place < op.results.size(); ++place) {
+      for (std::size_t way = 0; way < op.regions.size(); ++way)
+        unite(op.result(place), op.body(way).terminator().operand(place));
+      if (is_for)
+        unite(op.result(place), op.operand(place + 3)), unite(op.result(place), op.body().arguments.at(place + 1));
+    }
+  }
+
+  void link(const Op& op) {
+    values_.insert(values_.end(), op.results.begin(), op.results.end());
+    for (const Region& region : op.regions) {
+      for (const Block* block : region) values_.insert(values_.end(), block->arguments.begin(), block->arguments.end());
+    }
+    if (writes_memory(op)) stored_.push_back(op.operand(0));
+    // Lanes then pass values to each other through memory.
+    has_barrier_ = has_barrier_ || op.name.ends_with(".barrier");
+
+    if (is_elementwise(op) || op.name == "tt.load" || op.name == "tt.store") {
+      for (const Value* operand : op.operands) unite(operand, op.results.empty() ? op.operand(0) : op.result());
+    } else if (const auto map = axis_map(op)) {
+      for (std::size_t axis = 0; axis < map->size(); ++axis) {
+        if (const auto from = (*map)[axis]) unite({op.result()->id, axis}, {op.operand(0)->id, *from});
+      }
+    } else if (op.name == "tt.reduce") {
+      link_reduction(op);
+    } else if (op.name == "scf.for" || op.name == "scf.if") {
+      link_regions(op);
+    } else if (op.name != "scf.yield" && (!is_view(op) || op.name == "tt.split")) {
+      pin(op.operands), pin(op.results);
+      for (const Region& region : op.regions) {
+        for (const Block* block : region) pin(block->arguments), pin(block->terminator().operands);
+      }
+    }
+  }
+
+  std::map<Axis, Axis> parents_;
+  std::vector<Axis> pinned_;
+  std::vector<Value*> values_;
+  std::vector<const Value*> stored_;
+  bool has_barrier_ = false;
+};
+
+// Each of these ranges keeps its users, and starts further on in the second part.
+void offset_ranges(Module& module, const Region& region, const std::set<const Op*>& ranges, int bit) {
+  for (Block* block : region) {
+    std::vector<Op*> ops;
+    for (Op* op : block->ops) {
+      for (const Region& inner : op->regions) offset_ranges(module, inner, ranges, bit);
+      ops.push_back(op);
+      if (!ranges.contains(op)) continue;
+      const Type type = op->result()->type;
+      const auto append = [&](std::string_view name, std::vector<Value*> operands, const Type& result) {
+        return ops.emplace_back(module.new_op(std::string(name), std::move(operands), result, *op));
+      };
+      Op* which = append(kPartBit, {}, type.scalar());
+      Op* length = append("arith.constant", {}, type.scalar());
+      which->attributes["bit"] = std::to_string(bit);
+      length->attributes["value"] = std::to_string(type.shape.at(0));
+      Op* offset = append("arith.muli", {which->result(), length->result()}, type.scalar());
+      Op* offsets = append("tt.splat", offset->results, type);
+      Op* sum = append("arith.addi", {}, type);
+      std::swap(op->results, sum->results);
+      std::swap(op->result()->producer, sum->result()->producer);
+      sum->operands = {op->result(), offsets->result()};
+    }
+    block->ops = std::move(ops);
+  }
+}
+
+}  // namespace
+
+bool halve_tiles(Module& module, int bit) {
+  const Op& kernel = module.kernel();
+  if (bit == 0) Unsharing(module).run(kernel.regions.front());
+  Axes axes(kernel);
+  const auto chosen = axes.choose();
+  if (!chosen) return false;
+  std::set<const Op*> ranges;
+  for (Value* value : axes.values()) {
+    const auto axis = axes.find_in(value, *chosen);
+    if (!axis) continue;
+    value->type.shape[*axis] /= 2;
+    if (value->comes_from("tt.make_range")) ranges.insert(value->producer);
+  }
+  offset_ranges(module, kernel.regions.front(), ranges, bit);
+  return true;
+}
+
+}  // namespace tegula::triton
