@@ -27,6 +27,10 @@ class UnsupportedError(ValueError):
 @dataclass
 class Simulation:
     architecture: str
+    cube_cores: int
+    launch: Callable[[int, int, int, Sequence[Any]], None]
+    """Takes a kernel's launcher, its blocks, the address of its arguments, and its regions of memory."""
+    reports: Sequence[Any]
     failure: BaseException | None = None
     """What the last launch raised."""
 
@@ -45,6 +49,10 @@ def simulating(simulation: Simulation) -> Iterator[None]:
         yield
     finally:
         _state.simulation = previous
+
+
+def simulation() -> Simulation | None:
+    return _state.simulation
 
 
 def is_simulating() -> bool:

@@ -13,7 +13,7 @@ class CpuBackend(compiler.BaseBackend):
     def __init__(self, target: Any) -> None:
         super().__init__(target)
         self._stages = importlib.import_module("tegula.triton._stages")
-        self._arch = self._stages.instruction_set_of(target)
+        self._arch = self._stages.architecture_of(target)
 
     @staticmethod
     def supports_target(target: Any) -> bool:

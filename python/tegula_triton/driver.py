@@ -13,7 +13,7 @@ class CpuDriver(driver.DriverBase):
         self._device = importlib.import_module("tegula.triton._device")
         self._device.check_release()
         self.utils = self._device.Utilities()
-        self.launcher_cls = importlib.import_module("tegula.triton._launcher").Launcher
+        self.launcher_cls = self._device.launcher
 
     @classmethod
     def is_active(cls) -> bool:

@@ -10,7 +10,7 @@ from ctypes import POINTER, c_bool, c_char_p, c_int64, c_size_t, c_uint32, c_voi
 from tegula import _native, _npu
 from tegula._operator import kernels_only
 from tegula.ascend import _programs, _simulator
-from tegula.ascend._library import Prototype, options_for
+from tegula.ascend._library import options_for
 from tegula.ascend._reports import KernelWarning, Reports, raise_errors
 from tegula.ascend._simulator import Options, Region
 from tegula.ascend._target import Chip
@@ -32,8 +32,7 @@ def _launcher(program: str, is_a5: bool) -> int:
     if build.ascend_kernels != "simulator" or Chip.named(build.target).is_a5 != is_a5 or not library.exists():
         sources = _native.installed_file("kernels")
         library = _programs.build(sources / f"{program}.cpp", soc, [sources])
-    _simulator.library()
-    return int(Prototype.in_dll(ctypes.CDLL(str(library)), "tegula_prototype_tegula_launch").call)
+    return _programs.launcher_in(library)
 
 
 def _launch(
@@ -49,12 +48,13 @@ def _launch(
 @contextlib.contextmanager
 def simulation(chip: Chip, options: Options, instance: str = "", *, checks_values: bool = True) -> Iterator[Reports]:
     """`instance` names the GEMM instance that every product must use. A chip never checks values, such as offsets."""
-    log, state = Reports(), _npu.Simulation(chip.architecture)
+    log = Reports()
+    state = _npu.Simulation(chip.architecture, options.cores, functools.partial(_launch, options=options, log=log), log)
 
     def start(program: bytes, blocks: int, arguments: int, regions: Sequence[_Region], count: int) -> bool:
         try:
             memory = [Region(each.name.decode(), each.start, each.bytes) for each in regions[:count]]
-            _launch(_launcher(program.decode(), chip.is_a5), blocks, arguments, memory, options, log)
+            state.launch(_launcher(program.decode(), chip.is_a5), blocks, arguments, memory)
         except BaseException as error:  # It cannot pass through C++, so the operator raises it.
             state.failure = error
             return False

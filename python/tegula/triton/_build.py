@@ -84,7 +84,7 @@ def _own_folder() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="tegula-", ignore_cleanup_errors=True)
 
 
-def _writable(folder: Path) -> Path:
+def writable(folder: Path) -> Path:
     """That folder of the cache, or a stand-in if the cache is read-only."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -95,6 +95,13 @@ def _writable(folder: Path) -> Path:
     return folder
 
 
+def write_at_once(path: Path, content: bytes) -> None:
+    """Another process may be reading it."""
+    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
+        file.write(content)
+    Path(file.name).replace(path)
+
+
 def build(source: str, instruction_set: str) -> bytes:
     """A shared library. The lock only spares other processes the same work."""
     compiler = find_compiler()
@@ -103,7 +110,7 @@ def build(source: str, instruction_set: str) -> bytes:
     library = folder / f"{_digest(source.encode())}.so"
     if is_intact(library):
         return library.read_bytes()
-    library = _writable(folder) / library.name
+    library = writable(folder) / library.name
     header = _precompiled_header(library.parent, command)
     with FileLock(library.with_suffix(".lock")), tempfile.TemporaryDirectory() as work:
         if not is_intact(library):
@@ -128,7 +135,7 @@ def build(source: str, instruction_set: str) -> bytes:
 @functools.cache
 def entry_point(library: bytes) -> int:
     """Loads it for good, since a launch on another thread may outlive Triton's handle."""
-    folder = _writable(cache_folder() / "triton")
+    folder = writable(cache_folder() / "triton")
     with tempfile.NamedTemporaryFile(dir=folder.absolute(), suffix=".so") as file:
         file.write(library)
         file.flush()

@@ -9,7 +9,8 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from tegula.triton import _build
+from tegula import _npu
+from tegula.triton import _ascend, _build, _launcher
 
 RELEASES = ("3.9",)
 TORCH_DEVICE = torch.device("cpu")
@@ -28,12 +29,22 @@ def check_release() -> None:
         )
 
 
+def _architecture() -> str:
+    simulation = _npu.simulation()
+    return f"dav-{simulation.architecture}" if simulation else _build.active_instruction_set()
+
+
 def target() -> Any:
-    return GPUTarget("cpu", _build.active_instruction_set(), 1)
+    return GPUTarget("cpu", _architecture(), 1)
+
+
+def launcher(source: Any, metadata: Any) -> _launcher.Launcher:
+    kind = _ascend.AscendLauncher if metadata.arch in _ascend.ARCHITECTURES else _launcher.CpuLauncher
+    return kind(source, metadata)
 
 
 def key() -> str:
-    return f"cpu:{_build.active_instruction_set()}"
+    return f"cpu:{_architecture()}"
 
 
 def cpp_type(name: str) -> str:
@@ -51,7 +62,9 @@ class Utilities:
 
     def load_binary(self, name: str, library: bytes, shared: int, device: Any) -> tuple[int, int, int, int, int]:
         """The module, the function, its registers and spills, and the most threads in a block."""
-        entry = _build.entry_point(library)
+        architecture = str(device).removeprefix("cpu:")
+        is_for_ascend = architecture in _ascend.ARCHITECTURES
+        entry = _ascend.entry_point(library, architecture) if is_for_ascend else _build.entry_point(library)
         return _NO_MODULE, entry, _REGISTERS, 0, _UNLIMITED
 
     def unload_module(self, module: Any) -> None:
@@ -94,5 +107,7 @@ def cache_filler() -> torch.Tensor:
 
 def benchmark(kernel_call: Callable[[], object], *, quantiles: Sequence[float], **options: Any) -> Any:
     """For autotuning, which may try dozens of configurations that differ only for a GPU. So each gets little time."""
+    if simulation := _npu.simulation():
+        return [_ascend.bytes_moved(kernel_call, simulation.reports)] * len(quantiles)
     options = {"warmup": _TUNING_MILLISECONDS / 4, "rep": _TUNING_MILLISECONDS} | options
     return triton.testing.do_bench(kernel_call, quantiles=quantiles, **options)

@@ -1,5 +1,6 @@
 """Packs a call's arguments, and runs its grid."""
 
+import abc
 import ctypes
 import os
 import struct
@@ -66,11 +67,11 @@ def _extent(name: str, value: Any) -> Argument | None:
     return Argument(name.encode(), tensor.data_ptr(), tensor.data_ptr() + size)
 
 
-class Launcher:
+class Launcher(abc.ABC):
+    """What the targets share."""
+
     def __init__(self, source: Any, metadata: Any) -> None:
-        kinds, self._arena_bytes, sites, self._location = metadata.tegula
-        self._name, self._places = metadata.name, [place for place, _ in sites]
-        self._texts = (ctypes.c_char_p * len(sites))(*(os.fsencode(text) for _, text in sites))
+        self._name, self._location, kinds = metadata.name, metadata.tegula["location"], metadata.tegula["parameters"]
         self._converters, self._words = [_converter(kind) for kind in kinds], struct.Struct(f"{len(kinds)}Q")
         self._signature = [(str(name), kind) for name, kind in source.signature.items()]
         is_flat = all(isinstance(kind, str) and not kind.startswith("tensordesc") for _, kind in self._signature)
@@ -114,19 +115,33 @@ class Launcher:
             raise ValueError(
                 f"kernel {self._name}: the grid must have sizes from 0 to {_MOST_PROGRAMS}, got {(x, y, z)}"
             )
-        launch = Launch(entry, self._arena_bytes, self._texts, self._pack(arguments), x, y, z)
-        if _settings.state.is_checked:
-            tensors = [extent for name, value in self._named(arguments) if (extent := _extent(name, value)) is not None]
-            launch.is_checked, launch.tensors, launch.tensor_count = (
-                True,
-                (Argument * len(tensors))(*tensors),
-                len(tensors),
-            )
         if on_enter is not None:
             on_enter(facts)
+        self._run(entry, (x, y, z), arguments)
+        if on_exit is not None:
+            on_exit(facts)
+
+    def _tensors(self, arguments: Sequence[Any]) -> list[Argument]:
+        return [extent for name, value in self._named(arguments) if (extent := _extent(name, value)) is not None]
+
+    @abc.abstractmethod
+    def _run(self, entry: int, grid: tuple[int, int, int], arguments: Sequence[Any]) -> None: ...
+
+
+class CpuLauncher(Launcher):
+    def __init__(self, source: Any, metadata: Any) -> None:
+        super().__init__(source, metadata)
+        self._arena_bytes, sites = metadata.tegula["arena_bytes"], metadata.tegula["sites"]
+        self._places = [place for place, _ in sites]
+        self._texts = (ctypes.c_char_p * len(sites))(*(os.fsencode(text) for _, text in sites))
+
+    def _run(self, entry: int, grid: tuple[int, int, int], arguments: Sequence[Any]) -> None:
+        launch = Launch(entry, self._arena_bytes, self._texts, self._pack(arguments), *grid)
+        if _settings.state.is_checked:
+            tensors = self._tensors(arguments)
+            launch.is_checked, launch.tensor_count = True, len(tensors)
+            launch.tensors = (Argument * len(tensors))(*tensors)
         site = ctypes.c_int()
         if failure := _library.launch(launch, site):
             place = self._places[site.value] if site.value >= 0 else self._location
             raise _settings.LaunchError(f"{place or self._location}: kernel {self._name}: {os.fsdecode(failure)}")
-        if on_exit is not None:
-            on_exit(facts)

@@ -4,7 +4,7 @@ import ctypes
 import json
 import os
 from ctypes import POINTER, c_bool, c_char_p, c_int, c_int32, c_int64, c_size_t, c_void_p
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tegula import _native
 from tegula._compiler import CompileError
@@ -37,9 +37,23 @@ class Kernel(NamedTuple):
     location: str
 
 
+class AscendKernel(NamedTuple):
+    """As src/triton/ascend/compile.h has it."""
+
+    name: str
+    location: str
+    parameters: list[str]
+    source: str
+    ub_bytes: int
+    parts: int
+    workspace_bytes: int
+
+
 _library = _native.load_library("libtegula_triton.so")
 _compile, launch = _library.tegula_triton_compile, _library.tegula_triton_launch
 _compile.restype, _compile.argtypes = c_char_p, (c_char_p, c_size_t, c_int, c_bool)
+_compile_for_ascend = _library.tegula_triton_compile_for_ascend
+_compile_for_ascend.restype, _compile_for_ascend.argtypes = c_char_p, (c_char_p, c_size_t, c_int)
 launch.restype, launch.argtypes = c_char_p, (POINTER(Launch), POINTER(c_int))
 
 
@@ -47,18 +61,20 @@ def _text(one_character_a_byte: str) -> str:
     return os.fsdecode(one_character_a_byte.encode("latin-1"))
 
 
-def translate(ttir: str, lanes: int, *, optimise: bool = True) -> Kernel:
-    """From MLIR's generic form to C++, for vectors of this many floats."""
+def _answer(compile_text: Any, ttir: str, *options: int) -> dict[str, Any]:
     data = os.fsencode(ttir)
-    answer = json.loads(_compile(data, len(data), lanes, optimise))
+    answer: dict[str, Any] = json.loads(compile_text(data, len(data), *options))
     if "error" in answer:
         raise CompileError(_text(answer["error"]))
+    return answer | {key: _text(answer[key]) for key in ("name", "location")}
+
+
+def translate_for_ascend(ttir: str, ub_bytes: int) -> AscendKernel:
+    return AscendKernel(**_answer(_compile_for_ascend, ttir, ub_bytes))
+
+
+def translate(ttir: str, lanes: int, *, optimise: bool = True) -> Kernel:
+    """From MLIR's generic form to C++, for vectors of this many floats."""
+    answer = _answer(_compile, ttir, lanes, optimise)
     sites = [(_text(place), _text(text)) for place, text in answer["sites"]]
-    return Kernel(
-        _text(answer["name"]),
-        answer["parameters"],
-        answer["arena_bytes"],
-        sites,
-        answer["source"],
-        _text(answer["location"]),
-    )
+    return Kernel(**answer | {"sites": sites})

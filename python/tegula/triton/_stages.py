@@ -10,7 +10,7 @@ from triton._C.libtriton import ir, passes
 from triton.backends.compiler import Language
 
 from tegula._compiler import CompileError, find_compiler
-from tegula.triton import _build, _library
+from tegula.triton import _ascend, _build, _library
 
 _DEFAULTS: dict[str, Any] = {
     "num_warps": 4,
@@ -71,9 +71,10 @@ def _compiler_version(_variable: str | None) -> str:
         return ""  # Only a kernel that is not in Triton's cache needs one.
 
 
-def instruction_set_of(target: Any) -> str:
+def architecture_of(target: Any) -> str:
     """Inductor makes a target of its own, which names none."""
-    return str(target.arch) if target.arch in _build.INSTRUCTION_SETS else _build.active_instruction_set()
+    is_named = target.arch in _build.INSTRUCTION_SETS or target.arch in _ascend.ARCHITECTURES
+    return str(target.arch) if is_named else _build.active_instruction_set()
 
 
 def identity(arch: str) -> str:
@@ -107,19 +108,26 @@ def stages(options: Options, language: Any) -> dict[str, Stage]:
     if language not in (None, Language.TRITON):
         raise CompileError("Gluon kernels are written for one kind of GPU, and cannot run on the CPU")
 
+    def described(metadata: dict[str, Any], kernel: _library.Kernel | _library.AscendKernel, shared: int) -> str:
+        facts = {name: value for name, value in kernel._asdict().items() if name != "source"}
+        metadata.update(name=kernel.name, shared=max(shared, 1), tegula=facts)
+        return kernel.source
+
     def to_cpp(module: Any, metadata: dict[str, Any]) -> str:
         kernel = _library.translate(generic_form(module), _build.lanes(options.arch), optimise=not options.per_lane)
-        metadata.update(
-            name=kernel.name,
-            shared=max(kernel.arena_bytes, 1),
-            tegula=[kernel.parameters, kernel.arena_bytes, kernel.sites, kernel.location],
-        )
-        return kernel.source
+        return described(metadata, kernel, kernel.arena_bytes)
+
+    def to_pto(module: Any, metadata: dict[str, Any]) -> str:
+        kernel = _ascend.translate(generic_form(module), options.arch)
+        return described(metadata, kernel, kernel.ub_bytes)
 
     def to_library(source: str, metadata: dict[str, Any]) -> bytes:
         try:
             return _build.build(source, options.arch)
         except CompileError as error:
-            raise CompileError(f"{metadata['tegula'][3]}: kernel {metadata['name']}: {error}") from None
+            raise CompileError(f"{metadata['tegula']['location']}: kernel {metadata['name']}: {error}") from None
 
+    if options.arch in _ascend.ARCHITECTURES:
+        # The simulator builds and caches the source when it is loaded.
+        return {"ttir": _optimised, "cpp": to_pto, "so": lambda source, _metadata: source.encode()}
     return {"ttir": _optimised, "cpp": to_cpp, "so": to_library}

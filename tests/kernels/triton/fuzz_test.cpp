@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <random>
 
+#include "triton/ascend/compile.h"
 #include "triton/cpu/compile.h"
 #include "ttir.h"
 
@@ -53,20 +54,32 @@ class Mutator {
 };
 
 // TEGULA_FUZZ_CASES makes the run longer.
-TEST(TritonFuzz, DamagedTextCompilesOrIsRefused) {
+void fuzz(const std::string& text, FunctionRef<std::string(const std::string&, Index)> compile) {
   const char* asked = std::getenv("TEGULA_FUZZ_CASES");
   const Index cases = asked != nullptr ? parse_integer(asked) : 1000;
-  Mutator mutator(sample("3.9"));
+  Mutator mutator(text);
   Index compiled = 0;
   for (Index seed = 0; seed < cases; ++seed) {
     try {
-      compiled += !cpu::compile(mutator.damaged(seed), {.optimises = seed % 4 != 0}).source.empty();
+      compiled += !compile(mutator.damaged(seed), seed).empty();
     } catch (const CompileError& error) {
       ASSERT_STRNE(error.what(), "") << seed;
     }
   }
   EXPECT_GT(compiled, cases / 20);
   EXPECT_LT(compiled, cases);
+}
+
+TEST(TritonFuzz, ForTheCpu) {
+  fuzz(sample("3.9"),
+       [](const std::string& text, Index seed) { return cpu::compile(text, {.optimises = seed % 4 != 0}).source; });
+}
+
+// With little room, it tries to split the tiles.
+TEST(TritonFuzz, ForAscend) {
+  fuzz(sample("3.9-attention"), [](const std::string& text, Index seed) {
+    return ascend::compile(text, {seed % 4 == 0 ? 4096 : 1 << 18}).source;
+  });
 }
 
 }  // namespace

@@ -12,7 +12,7 @@
 
 namespace tegula::triton {
 
-// What that release of Triton prints for a kernel with nearly every op.
+// What that release of Triton prints for a kernel with nearly every op, or for one of attention.
 inline std::string sample(const char* release) {
   std::ostringstream text;
   text << std::ifstream(cat(TEGULA_TTIR_SAMPLES, "/release-", release, ".ttir")).rdbuf();

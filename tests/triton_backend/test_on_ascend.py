@@ -1,0 +1,228 @@
+"""Triton kernels on the simulator. Any finding or warning of the checker fails a test."""
+
+import importlib
+import re
+
+import model_kernels as kernels
+import pytest
+import torch
+import torch.nn.functional as F
+import triton
+import triton.language as tl
+from random_kernels import Writer, arguments, as_triton
+from triton.language.extra import libdevice
+from triton.runtime.errors import OutOfResources
+
+from tegula import _native, ascend
+from tegula.triton import CompileError
+
+pytestmark = pytest.mark.filterwarnings("error::tegula.ascend.KernelWarning")
+SOCS = ["ascend910b", "ascend950"]
+each_soc = pytest.mark.parametrize("soc", SOCS)
+
+
+def simulated(soc, function, *operands):
+    """With so few cores, each runs several programs."""
+    with ascend.simulate(soc, cores=2) as reports:
+        return function(*operands), reports
+
+
+def assert_near(got, exact, tolerance=None):
+    tolerance = tolerance or {torch.float32: 1e-5, torch.float16: 1e-3, torch.bfloat16: 8e-3}[got.dtype]
+    torch.testing.assert_close(got.double(), exact.double(), rtol=tolerance, atol=tolerance * exact.abs().max().item())
+
+
+@each_soc
+def test_add_touches_only_what_it_must(soc):
+    x, y = torch.randn(2, 9001).bfloat16()
+    (got, compiled), [report] = simulated(soc, kernels.add, x, y)
+    assert torch.equal(got, x + y)
+    assert (report.bytes_loaded, report.bytes_stored) == (2 * x.nbytes, x.nbytes)
+    assert "Memory<" in compiled.asm["cpp"]
+    assert "never on hardware" in compiled.asm["cpp"]
+
+
+@each_soc
+def test_softmax(soc):
+    x = torch.randn(7, 200)[:, 3:134]
+    assert_near(simulated(soc, kernels.softmax, x)[0], x.double().softmax(-1))
+
+
+@each_soc
+def test_layer_norm(soc):
+    x, (weight, bias) = torch.randn(5, 700).half(), torch.randn(2, 700)
+    assert_near(simulated(soc, kernels.layer_norm, x, weight, bias)[0], F.layer_norm(x.float(), [700], weight, bias))
+
+
+@pytest.mark.parametrize(
+    ("soc", "dtype", "is_transposed"), [(SOCS[0], torch.float16, False), (SOCS[1], torch.bfloat16, True)]
+)
+def test_a_masked_product_with_an_epilogue(soc, dtype, is_transposed):
+    a, b, bias = torch.randn(130, 75).to(dtype), torch.randn(75, 150).to(dtype), torch.randn(150)
+    got, [report] = simulated(soc, kernels.relu_of_product, a, b.T.contiguous().T if is_transposed else b, bias)
+    assert_near(got, (a.double() @ b.double() + bias).relu())
+    assert report.instructions["M"]
+    # No tile went lane by lane.
+    assert report.instructions["MTE2"] < 1000
+
+
+@each_soc
+def test_attention(soc):
+    q, k, v = torch.randn(3, 3, 150, 64).half()
+    exact = F.scaled_dot_product_attention(q.double(), k.double(), v.double(), is_causal=True)
+    assert_near(simulated(soc, kernels.causal_attention, q, k, v)[0], exact)
+
+
+@each_soc
+def test_the_kernels_of_liger(soc):
+    liger = importlib.import_module("liger_kernel.transformers.functional")
+
+    def block(norm, gate, *inputs):
+        x, y, weight = leaves = [each.clone().requires_grad_() for each in inputs]
+        result = gate(norm(x * 1, weight), y * 1)
+        return torch.cat([each.flatten() for each in (result.clone(), *torch.autograd.grad(result.sum(), leaves))])
+
+    inputs = (*torch.randn(2, 9, 70), torch.randn(70))
+    got, reports = simulated(soc, block, lambda x, w: liger.liger_rms_norm(x, w, 1e-6), liger.liger_swiglu, *inputs)
+    assert_near(got, block(lambda x, w: F.rms_norm(x, [70], w, 1e-6), lambda x, y: F.silu(x) * y, *inputs))
+    assert len(reports) == 4
+
+
+@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 100))])
+def test_random_kernels_give_the_bits_of_the_cpu(tmp_path, seed):
+    source = Writer(seed).source()
+    kernel = as_triton(source, tmp_path / f"kernel{seed}.py")
+    for draw in range(seed, seed + 3):
+        expected, got = arguments(draw), arguments(draw)
+        kernel[(3,)](*expected)
+        with ascend.simulate(SOCS[seed % 2], cores=1):
+            kernel[(3,)](*got)
+        assert torch.equal(got[3], expected[3]), f"{got[4:]}\n{source}"
+
+
+@triton.jit
+def functions_kernel(x, out, N: tl.constexpr):
+    at = tl.arange(0, N)
+    v = tl.load(x + at)
+    size = tl.abs(v)
+    results = (
+        tl.exp2(v),
+        tl.log2(size),
+        tl.rsqrt(size),
+        libdevice.tanh(v),
+        tl.erf(v),
+        tl.sin(v * 90),
+        tl.cos(v),
+        tl.floor(v),
+        tl.ceil(v),
+        -v,
+        tl.fma(v, v, size),
+        v.to(tl.bfloat16),
+        v.to(tl.int32),
+        v % 3,
+        (v > 0) ^ (v > 1),
+        tl.argmax(v, 0) + at // 3,
+        tl.exp(tl.min(v, 0)) + v,
+    )
+    for place in tl.static_range(len(results)):
+        tl.store(out + place * N + at, results[place])
+
+
+@each_soc
+def test_functions_and_casts_match_the_cpu(soc):
+    x, (expected, got) = 4 * torch.randn(256), torch.zeros(2, 17, 256)
+    functions_kernel[(1,)](x, expected, 256)
+    simulated(soc, functions_kernel[(1,)], x, got, 256)
+    torch.testing.assert_close(got, expected, rtol=2e-6, atol=5e-7)
+
+
+@triton.jit
+def follow_kernel(table, starts, out, count, WIDTH: tl.constexpr):
+    if tl.program_id(0) >= count:
+        return
+    cols, row, steps = tl.arange(0, WIDTH), tl.load(starts + tl.program_id(0)), 0
+    own = out + tl.program_id(0) * WIDTH + cols
+    while tl.max(tl.load(own), 0) < 3:
+        tl.store(own, tl.load(own) + tl.load(table + (row + steps) % 5 * WIDTH + cols))
+        steps += 1
+
+
+@each_soc
+def test_control_flow_that_depends_on_data_and_loads_that_follow_stores(soc):
+    table, starts, (expected, got) = torch.rand(5, 16), torch.tensor([4, 0, 2**40]), torch.zeros(2, 3, 16)
+    follow_kernel[(4,)](table, starts, expected, 3, 16)
+    simulated(soc, follow_kernel[(4,)], table, starts, got, 3, 16)
+    assert torch.equal(got, expected)
+
+
+@triton.jit
+def outer_sum_kernel(x, out, size, BLOCK: tl.constexpr):
+    at = tl.arange(0, BLOCK)
+    inside = (at < size)[:, None] & (at < size)[None, :]
+    places = at[:, None] * size + at[None, :]
+    tl.store(out + places, tl.load(x + places, mask=inside) + at[:, None] - 2 * at[None, :], mask=inside)
+
+
+@each_soc
+def test_an_elementwise_tile_that_is_too_large_is_split(soc):
+    x, y = torch.randn(2, 300_000)
+    (got, _), [report] = simulated(soc, kernels.add, x, y, 1 << 18)
+    assert torch.equal(got, x + y)
+    assert report.peak_bytes["UB"] <= 248 << 10
+    square, at, out = torch.randn(500, 500), torch.arange(500), torch.empty(500, 500)
+    simulated(soc, outer_sum_kernel[(1,)], square, out, 500, 512)
+    assert torch.equal(out, square + at[:, None] - 2 * at)
+
+
+def test_other_tiles_that_do_not_fit_are_skipped_by_autotuning():
+    with pytest.raises(OutOfResources, match="UB") as caught:
+        simulated(SOCS[0], kernels.softmax, torch.randn(2, 40_000))
+    assert caught.value.limit == 184 << 10 < 1 << 18 <= caught.value.required
+
+    configs = [triton.Config({"BLOCK": block}) for block in (1 << 16, 256)]
+    tuned, x, out = (
+        triton.autotune(configs, key=["width"])(kernels.softmax_kernel),
+        torch.randn(3, 200),
+        torch.empty(3, 200),
+    )
+    simulated(SOCS[0], tuned[(3,)], x, out, 200, 200)
+    assert tuned.best_config is configs[1]
+    assert_near(out, x.softmax(-1))
+
+
+def test_loads_are_buffered_as_far_as_there_is_room():
+    def load_slots(block):
+        x = torch.randn(block)
+        with ascend.simulate(SOCS[0]):
+            compiled = kernels.layer_norm_kernel.warmup(x, x, x, x, block, block, grid=(1,))
+        return int(re.search(r"Memory<\d+, \d+, (\d)", compiled.asm["cpp"])[1])
+
+    assert [load_slots(block) for block in (256, 8192)] == [4, 2]
+
+
+@triton.jit
+def tally_kernel(x):
+    tl.atomic_add(x + tl.arange(0, 8), 1)
+
+
+def test_what_is_not_covered_is_refused_by_name_and_line():
+    line = tally_kernel.fn.__code__.co_firstlineno + 2
+    with pytest.raises(CompileError, match=rf"test_on_ascend.py:{line}: tt.atomic_rmw is not supported on Ascend"):
+        simulated(SOCS[0], tally_kernel[(1,)], torch.zeros(8))
+    with pytest.raises(CompileError, match="not supported on Ascend for f64"):
+        simulated(SOCS[0], kernels.softmax, torch.zeros(1, 8, dtype=torch.float64))
+
+
+def test_a_stray_access_is_a_finding():
+    x = torch.zeros(9001).bfloat16()
+    with pytest.raises(ascend.KernelError) as caught:
+        simulated(SOCS[0], kernels.add, x, x[:9000].clone())
+    assert {finding.kind for finding in caught.value.findings} >= {"out_of_bounds"}
+
+
+def test_the_saved_source_builds_on_its_own(tmp_path):
+    with ascend.simulate(SOCS[1]):
+        compiled = kernels.add_kernel.warmup(*torch.zeros(3, 16), 5, 64, grid=(1,))
+    (path := tmp_path / "add.cpp").write_text(compiled.asm["cpp"])
+    library = ascend.load(path, kind="vector", soc=SOCS[1], include_dirs=[_native.installed_file("kernels")])
+    assert dir(library) == ["tegula_launch"]
