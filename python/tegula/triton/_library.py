@@ -76,5 +76,5 @@ def translate_for_ascend(ttir: str, ub_bytes: int) -> AscendKernel:
 def translate(ttir: str, lanes: int, *, optimise: bool = True) -> Kernel:
     """From MLIR's generic form to C++, for vectors of this many floats."""
     answer = _answer(_compile, ttir, lanes, optimise)
-    sites = [(_text(place), _text(text)) for place, text in answer["sites"]]
-    return Kernel(**answer | {"sites": sites})
+    answer["sites"] = [(_text(place), _text(text)) for place, text in answer["sites"]]
+    return Kernel(**answer)
