@@ -137,6 +137,53 @@ def test_functions_and_casts_match_the_cpu(soc):
 
 
 @triton.jit
+def powers_kernel(x, out, N: tl.constexpr):
+    at = tl.arange(0, N)
+    power = tl.exp2(tl.load(x + at))
+    tl.store(out + at, power)
+    tl.store(out + N + at, tl.log2(power))
+
+
+@pytest.mark.parametrize("soc", [SOCS[0], pytest.param(SOCS[1], marks=pytest.mark.slow)])
+def test_exp2_and_log2_are_exact_at_powers_of_two(soc):
+    x, got = torch.cat([torch.arange(-125.0, 128), torch.tensor([-torch.inf, torch.inf, torch.nan])]), torch.empty(512)
+    simulated(soc, powers_kernel[(1,)], x, got, 256)
+    torch.testing.assert_close(got, torch.cat([x.double().exp2().float(), x]), rtol=0, atol=0, equal_nan=True)
+
+
+@triton.jit
+def orbit_kernel(x, out):
+    at = tl.arange(0, 8)
+    z = tl.load(x + at)
+    for _ in tl.static_range(4):
+        z = tl.fma(z, z, -1.0)
+        z = tl.fma(z, 0.5, z)
+        z = tl.fma(-0.75, z, z)
+    tl.store(out + at, z)
+
+
+@pytest.mark.slow
+def test_a_repeated_operand_is_computed_once():
+    x, (expected, got) = torch.rand(8), torch.zeros(2, 8)
+    orbit_kernel[(1,)](x, expected)
+    compiled, _ = simulated(SOCS[0], orbit_kernel[(1,)], x, got)
+    assert_near(got, expected)
+    assert compiled.asm["cpp"].count(" mul(") == 12
+
+
+@triton.jit
+def to_unsigned_kernel(x, out):
+    tl.store(out + tl.arange(0, 2), tl.load(x + tl.arange(0, 2)).to(tl.uint64))
+
+
+@pytest.mark.slow
+def test_floats_reach_the_upper_half_of_uint64():
+    got = torch.zeros(2, dtype=torch.uint64)
+    simulated(SOCS[0], to_unsigned_kernel[(1,)], torch.tensor([2.5, 3.0 * 2**62]), got)
+    assert got.tolist() == [2, 3 << 62]
+
+
+@triton.jit
 def follow_kernel(table, starts, out, count, WIDTH: tl.constexpr):
     if tl.program_id(0) >= count:
         return

@@ -22,9 +22,47 @@ template <class X> AICORE inline void ceil(X to, X x) { to_whole(to, x, pto::Rou
 template <class X> AICORE inline void trunc(X to, X x) { to_whole(to, x, pto::RoundMode::CAST_TRUNC); }
 template <class X> AICORE inline void rint(X to, X x) { to_whole(to, x, pto::RoundMode::CAST_RINT); }
 template <class X> AICORE inline void negate(X to, X x) { mul(to, x, -1); }
-template <class X> AICORE inline void exp2(X to, X x) { mul(to, x, kLn2), exp(to, to); }
-template <class X> AICORE inline void log2(X to, X x) { log(to, x), mul(to, to, 1 / kLn2); }
 // clang-format on
+
+// The nearest that a normal float and its reciprocal can both have.
+template <class X>
+AICORE inline void nearest_exponent(X to, X x) {
+  minimum(to, x, 126);
+  maximum(to, to, -126);
+  rint(to, to);
+}
+
+// In place, by making the float's bits.
+template <class X>
+AICORE inline void two_to_the(X exponent) {
+  add(exponent, exponent, 127);
+  mul(exponent, exponent, 0x1p23f);
+  convert(Tile<i32, X::kRows, X::kCols>{exponent.address}, exponent);
+}
+
+// These two are exact at powers of two, which the scales of quantisation rely on.
+template <class X>
+AICORE inline void exp2(X to, X x, X whole) {
+  nearest_exponent(whole, x);
+  sub(to, x, whole);
+  mul(to, to, kLn2);
+  exp(to, to);
+  two_to_the(whole);
+  mul(to, to, whole);
+}
+
+template <class X>
+AICORE inline void log2(X to, X x, X whole, X scale) {
+  log(whole, x);
+  mul(whole, whole, 1 / kLn2);
+  nearest_exponent(whole, whole);
+  negate(scale, whole);
+  two_to_the(scale);
+  mul(to, x, scale);
+  log(to, to);
+  mul(to, to, 1 / kLn2);
+  add(to, to, whole);
+}
 
 // The chip's own instruction has half the digits.
 template <class X>

@@ -50,7 +50,7 @@ const std::map<std::string_view, std::string_view> kPatterns = {
     {"sitofp", "$0"},
     {"uitofp", "#0"},
     {"fptosi", "i64($0)"},
-    {"fptoui", "i64($0)"},
+    {"fptoui", "$0 < 0x1p63f ? i64($0) : i64(std::uint64_t($0))"},
 };
 
 // By MLIR's numbers.
@@ -106,7 +106,7 @@ std::string short_name(const Op& op) {
 
 std::optional<Function> function_of(const Op& op) {
   static const std::map<std::string_view, int> kSpares = {
-      {"exp", 0},   {"exp2", 0}, {"log", 0},   {"log2", 0}, {"sqrt", 0}, {"floor", 0}, {"ceil", 0},
+      {"exp", 0},   {"exp2", 1}, {"log", 0},   {"log2", 2}, {"sqrt", 0}, {"floor", 0}, {"ceil", 0},
       {"trunc", 0}, {"rint", 0}, {"rsqrt", 1}, {"tanh", 2}, {"erf", 2},  {"sin", 2},   {"cos", 2}};
   const auto found = kSpares.find(short_name(op));
   return found == kSpares.end() ? std::nullopt : std::optional(Function{found->first.data(), found->second});

@@ -276,14 +276,18 @@ Emitter::Tile Emitter::compute_other(const Op& op, const Tile& into) {
   Tile x = tile_of(op.operand(0));
   const bool is_cast = name.starts_with("ext") || name.ends_with("tofp") || name == "truncf" || name == "fptosi";
   if (is_cast && x->type == Layout(type).type()) return needs_rounding(op) ? x : copied(x, into);
-  Tile to = target(type, into, {&x});
+  const bool is_read_again = op.optional_operand(2) == op.operand(0);
+  Tile to = is_read_again ? target(type, into, {}) : target(type, into, {&x});
   if (is_cast) {
     out_.line("convert(", to->name, ", ", x->name, ");");
   } else if (name == "clampf" || name == "fma") {
+    // A repeated operand is computed once, or each op of a chain would double the code.
+    Tile operand;
     for (std::size_t step = 1; step <= 2; ++step) {
       const Value* value = op.operand(step);
       const bool is_number = fusion_.is_fused(value) && view_of(value).kind == View::Kind::uniform;
-      const Tile operand = is_number ? nullptr : tile_of(value);
+      if (value != op.operand(1)) operand = nullptr;
+      if (!is_number && !operand) operand = value == op.operand(0) ? x : tile_of(value);
       const std::string text = is_number ? uniform(view_of(value).source) : operand->name;
       const char* instruction = name == "fma" ? (step == 1 ? "mul(" : "add(") : (step == 1 ? "maximum(" : "minimum(");
       out_.line(instruction, to->name, ", ", (step == 1 ? x : to)->name, ", ", text, ");");
