@@ -46,6 +46,27 @@ class Unsharing {
   std::map<const Value*, Value*> twins_;
 };
 
+// The parameter that a pointer is an offset from, as far as that can be told.
+const Value* origin_of(const Value* pointer) {
+  while (const Op* op = pointer->producer) {
+    if (op->operands.empty() || !(op->name == "tt.addptr" || op->name == "tt.bitcast" || is_view(*op))) break;
+    pointer = op->operand(0);
+  }
+  return pointer;
+}
+
+// Whether a lane may load what another lane stores. Parts would then depend on each other.
+bool lanes_share_memory(const Op& kernel) {
+  std::set<const Value*> loaded, stored, stored_origins;
+  walk(kernel.regions.front(), [&](const Op& op) {
+    if (op.name == "tt.load") loaded.insert(op.operand(0));
+    if (writes_memory(op)) stored.insert(op.operand(0)), stored_origins.insert(origin_of(op.operand(0)));
+  });
+  return std::any_of(loaded.begin(), loaded.end(), [&](const Value* pointer) {
+    return !stored.contains(pointer) && stored_origins.contains(origin_of(pointer));
+  });
+}
+
 // The sets of axes that must have the same length.
 class Axes {
  public:
@@ -193,6 +214,7 @@ void offset_ranges(Module& module, const Region& region, const std::set<const Op
 
 bool halve_tiles(Module& module, int bit) {
   const Op& kernel = module.kernel();
+  if (lanes_share_memory(kernel)) return false;
   if (bit == 0) Unsharing(module).run(kernel.regions.front());
   Axes axes(kernel);
   const auto chosen = axes.choose();

@@ -1,7 +1,7 @@
 #pragma once
 
 // Makes a kernel's tiles smaller by running it in parts. That takes an axis along which no op mixes lanes, and which
-// every store has.
+// every store has, and that a tensor which is both loaded and stored is so through the same pointers.
 
 #include "triton/ir.h"
 

@@ -221,6 +221,20 @@ def test_an_elementwise_tile_that_is_too_large_is_split(soc):
     assert torch.equal(out, square + at[:, None] - 2 * at)
 
 
+@triton.jit
+def scale_kernel(x, N: tl.constexpr, BY_FIRST: tl.constexpr):
+    places = x + tl.arange(0, N)
+    tl.store(places, tl.load(places) * (tl.load(x) if BY_FIRST else 2))
+
+
+def test_a_tile_is_not_split_if_one_part_would_load_what_another_stores():
+    x = torch.zeros(1 << 16)
+    with ascend.simulate(SOCS[0]):
+        assert scale_kernel.warmup(x, len(x), False, grid=(1,)).metadata.tegula["parts"] > 1
+        with pytest.raises(OutOfResources, match="UB"):
+            scale_kernel[(1,)](x, len(x), True)
+
+
 def test_other_tiles_that_do_not_fit_are_skipped_by_autotuning():
     with pytest.raises(OutOfResources, match="UB") as caught:
         simulated(SOCS[0], kernels.softmax, torch.randn(2, 40_000))
