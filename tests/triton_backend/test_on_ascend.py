@@ -203,6 +203,40 @@ def test_control_flow_that_depends_on_data_and_loads_that_follow_stores(soc):
 
 
 @triton.jit
+def merge_sums(largest, total, other_largest, other_total):
+    new = tl.maximum(largest, other_largest)
+    return new, total * tl.exp(largest - new) + other_total * tl.exp(other_largest - new)
+
+
+@triton.jit
+def log_sum_kernel(x, out):
+    row, at = tl.program_id(0), tl.arange(0, 32)
+    values = tl.load(x + row * 32 + at)
+    if row == 1:
+        tl.store(out + row, tl.sum(values, 0))
+        return
+    largest, total = tl.reduce((tl.load(x + at) + values, tl.full((32,), 1, tl.float32)), 0, merge_sums)
+    tl.store(out + row, largest + tl.log(total))
+
+
+@triton.jit
+def nested_return_kernel(x, count):
+    if count > 2:
+        if tl.load(x) > 0:
+            return
+        tl.store(x + 1, 1)
+    tl.store(x, 2)
+
+
+def test_work_before_a_return_and_functions_in_a_reduction():
+    x, got = torch.randn(3, 32), torch.empty(3)
+    simulated(SOCS[0], log_sum_kernel[(3,)], x, got)
+    assert_near(got, torch.where(torch.arange(3) == 1, x.sum(1), (x[0] + x).logsumexp(1)))
+    with pytest.raises(CompileError, match="only if one of its ways always returns"):
+        simulated(SOCS[0], nested_return_kernel[(1,)], x, 3)
+
+
+@triton.jit
 def outer_sum_kernel(x, out, size, BLOCK: tl.constexpr):
     at = tl.arange(0, BLOCK)
     inside = (at < size)[:, None] & (at < size)[None, :]

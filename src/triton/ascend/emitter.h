@@ -5,6 +5,7 @@
 
 #include <functional>
 #include <memory>
+#include <set>
 
 #include "triton/addresses.h"
 #include "triton/arena.h"
@@ -64,7 +65,7 @@ class Emitter {
   };
 
   // statements.cpp
-  void emit_entry(const Region& region);
+  void emit_until_return(const Block* block, std::set<const Block*>& reached, int depth);
   void emit(const Block& block);
   void emit(const Op& op);
   void emit_scalar(const Op& op);
@@ -124,6 +125,7 @@ class Emitter {
   std::map<const Value*, Tile> tiles_;
   std::string place_;  // the source line that the last comment named
   int now_ = 0, stores_ = 0;
+  bool is_in_reduction_ = false;
 };
 
 }  // namespace tegula::triton::ascend

@@ -86,6 +86,7 @@ std::string Emitter::compute_lane(const Value* value, const Position& position, 
     return lane(op.operand(0), inner, lanes);
   }
   std::vector<std::string> operands;
+  operands.reserve(op.operands.size());
   for (const Value* operand : op.operands) operands.push_back(lane(operand, position, lanes));
   return apply(op, operands);
 }
@@ -129,10 +130,6 @@ void Emitter::emit_reduce_or_scan(const Op& op) {
   const Index length = std::exchange(outer.at(axis), 1);
   if (op.regions.front().size() > 1) op.refuse("is not supported on Ascend with a function that returns early");
   Lanes lanes;
-  // A kept operand's life ends where this op starts, so the body's own temporaries could take its place.
-  walk(op.regions.front(), [&](const Op& step) {
-    if (function_of(step)) step.refuse("is not supported on Ascend in the function of a reduction or scan");
-  });
   for (const Value* operand : op.operands) gather_tiles(operand, lanes, false);
 
   for_each_lane(outer, [&](Position position) {
@@ -158,7 +155,10 @@ void Emitter::emit_reduce_or_scan(const Op& op) {
       }
       {
         const auto later = out_.scope("else");
+        // A kept operand's life ends where this op starts. So time stands still, or a temporary could take its place.
+        const bool was_in_reduction = std::exchange(is_in_reduction_, true);
         emit(body);
+        is_in_reduction_ = was_in_reduction;
         assign(totals, body.terminator().operands);
       }
       if (op.name == "tt.scan") write_results(position);

@@ -7,6 +7,7 @@
 #include "triton/ascend/emitter.h"
 #include "triton/ascend/expressions.h"
 #include "triton/ops.h"
+#include "triton/parser.h"
 #include "triton/splitting.h"
 
 namespace tegula::triton::ascend {
@@ -55,7 +56,8 @@ Emitted Emitter::run() {
               ? declare(held_type(type), cat("from_bits<", stored_type(type), ">(", word, ')'))
               : word;
     }
-    emit_entry(kernel_.regions.front());
+    std::set<const Block*> reached;
+    emit_until_return(&kernel_.body(), reached, 0);
   }
   tiles_.clear();
   emitted_.body = out_.text();
@@ -69,25 +71,36 @@ std::string Emitter::declare(std::string_view type, const std::string& value, bo
   return name;
 }
 
-// The only branches are those of an early return.
-void Emitter::emit_entry(const Region& region) {
-  for (const Block* block = region.front(); block != nullptr;) {
+// Branches come from early returns. Their ways must not meet again, so that each can be a scope.
+void Emitter::emit_until_return(const Block* block, std::set<const Block*>& reached, int depth) {
+  while (true) {
     emit(*block);
     const Op& branch = block->terminator();
     const std::vector<Block*>& ways = branch.successors;
-    const bool is_early = ways.size() == 2 && (only_returns(*ways[0]) || only_returns(*ways[1]));
-    block = ways.empty() ? nullptr : ways[is_early && only_returns(*ways[0])];
-    if (block != nullptr && ((ways.size() > 1 && !is_early) || !block->arguments.empty())) {
-      branch.refuse("is supported on Ascend only for a return that follows its `if` at once");
+    if (ways.empty()) return;
+    const auto is_new = [&](const Block* way) {
+      return only_returns(*way) || (way->arguments.empty() && reached.insert(way).second);
+    };
+    if (ways.size() > 2 || depth == kDeepestNesting || !std::all_of(ways.begin(), ways.end(), is_new))
+      branch.refuse("is supported on Ascend only if one of its ways always returns");
+    block = ways.front();
+    if (ways.size() == 1) continue;
+    if (only_returns(*block)) {
+      out_.line("if (", scalar(branch.operand(0)), ") return;");
+      block = ways.back();
+      continue;
     }
-    if (is_early) out_.line("if (", block == ways[0] ? "!" : "", scalar(branch.operand(0)), ") return;");
+    // The second way has the earlier numbers, and time must not go back.
+    const auto scope = out_.scope("if (!", scalar(branch.operand(0)), ')');
+    emit_until_return(ways.back(), reached, depth + 1);
+    out_.line("return;");
   }
 }
 
 // Without its terminator.
 void Emitter::emit(const Block& block) {
   for (const Op* op : block.ops) {
-    now_ = fusion_.start(*op);
+    if (!is_in_reduction_) now_ = fusion_.start(*op);
     if (op != &block.terminator()) emit(*op);
   }
 }
@@ -123,6 +136,7 @@ void Emitter::emit_scalar(const Op& op) {
   std::string& name = scalars_[op.result()];
   if (is_elementwise(op)) {
     std::vector<std::string> operands;
+    operands.reserve(op.operands.size());
     for (const Value* operand : op.operands) operands.push_back(scalar(operand));
     name = apply(op, operands);
   } else if (op.name == "arith.constant" || op.name == "ub.poison") {
