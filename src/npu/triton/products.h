@@ -26,7 +26,7 @@ template <int kNumber, class T, int M, int N, int K, bool kIsATransposed, bool k
 struct Product {
   using Operand = T;
   static constexpr int kRequest = kNumber;
-  static constexpr Index kB = 4 * M * K, kC = kB + 4 * K * N;
+  static constexpr Index kB = Index{4} * M * K, kC = kB + Index{4} * K * N;
 
   AICORE static void run(const Desk& desk) {
     constexpr DType kType = std::is_same_v<T, f16> ? DType::f16 : std::is_same_v<T, bf16> ? DType::bf16 : DType::f32;

@@ -109,7 +109,7 @@ std::optional<Function> function_of(const Op& op) {
       {"exp", 0},   {"exp2", 1}, {"log", 0},   {"log2", 2}, {"sqrt", 0}, {"floor", 0}, {"ceil", 0},
       {"trunc", 0}, {"rint", 0}, {"rsqrt", 1}, {"tanh", 2}, {"erf", 2},  {"sin", 2},   {"cos", 2}};
   const auto found = kSpares.find(short_name(op));
-  return found == kSpares.end() ? std::nullopt : std::optional(Function{found->first.data(), found->second});
+  return found == kSpares.end() ? std::nullopt : std::optional(Function{found->first, found->second});
 }
 
 std::string rounded(const std::string& x, Scalar type) {
@@ -118,7 +118,7 @@ std::string rounded(const std::string& x, Scalar type) {
 
 std::string elementwise(const Op& op, const std::vector<std::string>& operands) {
   const Scalar type = op.result()->type.element;
-  const std::string text = filled(pattern_of(op), operands, "");
+  std::string text = filled(pattern_of(op), operands, "");
   if (op.name.starts_with("arith.cmp") || op.name == "arith.select") return text;
   return type == Scalar::i1 ? cat("((", text, ") & 1) != 0") : rounded(cat(held_type(type), '(', text, ')'), type);
 }

@@ -17,7 +17,7 @@ std::string short_name(const Op& op);
 
 // One of npu/triton/functions.h, or an instruction with one operand. Only the vector pipe has these.
 struct Function {
-  const char* name;
+  std::string_view name;
   int spares;
 };
 std::optional<Function> function_of(const Op& op);

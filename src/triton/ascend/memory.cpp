@@ -44,7 +44,7 @@ std::optional<std::string> Emitter::declare_window(const Op& op, const Value* ma
   const std::string base = print(form->base), row_bytes = axes.size() == 2 ? print(form->strides.at(axes[0])) : "0";
   const std::string rows = axes.size() == 2 ? range(axes[0]) : "0, 1";
   const std::string cols = range(axes.back());
-  const std::string condition = holds->is(1) ? "" : print(holds);
+  std::string condition = holds->is(1) ? "" : print(holds);
   out_.line("const Window window{", base, ", ", row_bytes, ", ", rows, ", ", cols, "};");
   if (box == nullptr || box->ranges[axes.back()].begin->is(0)) return condition;
   return cat(condition, condition.empty() ? "" : " && ", "window.is_aligned()");
@@ -54,8 +54,7 @@ void Emitter::emit_load(const Op& op) {
   const Value *result = op.result(), *mask = op.optional_operand(1), *other = op.optional_operand(2);
   const Type& type = result->type;
   const auto read = [&](const Position& position, Lanes& lanes) {
-    const std::string value =
-        cat("memory.read<", stored_type(type.element), ">(", lane(op.operand(0), position, lanes), ')');
+    std::string value = cat("memory.read<", stored_type(type.element), ">(", lane(op.operand(0), position, lanes), ')');
     if (mask == nullptr) return value;
     const std::string is_on = lane(mask, position, lanes);
     return cat(is_on, " ? ", value, " : ", other != nullptr ? lane(other, position, lanes) : "0");

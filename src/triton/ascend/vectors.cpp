@@ -52,9 +52,10 @@ bool needs_rounding(const Op& op) {
 
 bool is_small_tree(const Value* value, const Fusion& fusion, int& budget) {
   if (!fusion.is_fused(value)) return true;
+  if (--budget < 0) return false;
   const auto& operands = value->producer->operands;
-  return --budget >= 0 && std::all_of(operands.begin(), operands.end(),
-                                      [&](const Value* each) { return is_small_tree(each, fusion, budget); });
+  return std::all_of(operands.begin(), operands.end(),
+                     [&](const Value* each) { return is_small_tree(each, fusion, budget); });
 }
 
 }  // namespace
