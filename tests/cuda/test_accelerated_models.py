@@ -12,6 +12,7 @@ from torch import nn
 
 import tegula
 from tegula.cli import main
+from tegula.transformers.attention import Attention
 
 pytestmark = pytest.mark.filterwarnings("error::tegula.FallbackWarning")
 
@@ -26,10 +27,12 @@ def exact_convolutions(monkeypatch):
 
 
 def accelerated(plain):
-    """The emulator has no linear, and only a GPU leaves those layers alone unasked."""
+    """The emulator has no linear and no attention, and only a GPU leaves those layers alone unasked."""
     on_cpu = next(plain.parameters()).is_cpu
-    skip = [name for name, module in plain.named_modules() if isinstance(module, nn.Linear) and on_cpu]
-    return tegula.accelerate(copy.deepcopy(plain), skip=skip)
+    cpu_only = [
+        name for name, module in plain.named_modules() if isinstance(module, nn.Linear) or Attention.covers(module)
+    ]
+    return tegula.accelerate(copy.deepcopy(plain), skip=cpu_only if on_cpu else ())
 
 
 def in_pieces(model, device):

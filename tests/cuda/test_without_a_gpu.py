@@ -82,7 +82,8 @@ def test_info_and_ops_say_what_runs_where(pretend, capsys, target):
     pretend(target, 7, 9)
     facts, built = json.loads(output("info", "--json")), target == "cuda"
     assert [(card["name"], card["driven"]) for card in facts["gpus"]] == [("Card 7", False), ("Card 9", built)]
-    native = [each["name"] for each in json.loads(output("ops", "--json")) if each["cuda"] == "native"]
+    own = [each for each in json.loads(output("ops", "--json")) if each["family"] != "ops-multimodal-fusion"]
+    native = [each["name"] for each in own if each["cuda"] == "native"]
     assert facts["cuda_kernels"] == native == DECLARED * built
     assert "cuda:1, Card 9 (sm_90)" in output("info")
     assert ("cuda:1, Card 9" in output("ops")) == built

@@ -92,7 +92,7 @@ def outline(results):
 def test_the_meta_device_foretells_types_shapes_and_strides(record):
     def check(record, arguments):
         if record.sized_by_values(arguments):
-            with pytest.raises(RuntimeError, match="data-dependent|depends on values"):
+            with pytest.raises(RuntimeError, match=r"data-dependent|depends on values"):
                 record.operator(**map_tensors(on_meta, arguments))
             return
         for layout in (torch.clone, *LAYOUTS):
