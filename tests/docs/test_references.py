@@ -1,0 +1,106 @@
+"""What the manual points to exists: pages, headings, commands, flags, functions and their keywords."""
+
+import ast
+import inspect
+import pkgutil
+import re
+import shlex
+from urllib.parse import unquote, urlsplit
+
+import pytest
+from manual import PAGES, ROOT, TUTORIALS, Page
+
+import tegula
+from tegula.cli import build_parser
+from tegula.cli._shared import select_records
+
+PARSER = build_parser()
+# A shell's `tegula ...`, up to a comment, the next command or a redirection.
+COMMAND = re.compile(r"(?m)(?:^|(?<=[ (])|\.venv/bin/)tegula ([a-z-][^#|&;>)\n]*)")
+MODULES = [tegula, tegula.ascend, tegula.distributed, tegula.geometry, tegula.special, tegula.triton]
+MODULES += [getattr(tegula.compat, name) for name in tegula.compat.__all__]
+
+
+@pytest.fixture(params=PAGES)
+def page(request):
+    return PAGES[request.param]
+
+
+def resolves(page, link):
+    parts = urlsplit(link)
+    if parts.scheme:
+        return True
+    target = page.path.parent / unquote(parts.path) if parts.path else page.path
+    return target.exists() and (not parts.fragment or parts.fragment in Page(target).anchors)
+
+
+def test_links_resolve(page):
+    assert [link for link in page.links if not resolves(page, link)] == []
+
+
+def test_the_readme_leads_to_every_page():
+    linked = {urlsplit(link).path for link in PAGES["README.md"].links}
+    assert {f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md")} <= linked
+
+
+def parse(words):
+    """The parsed arguments, or None if they are refused."""
+    try:
+        return PARSER.parse_args(words)
+    except SystemExit as stop:
+        return None if stop.code else words
+
+
+def test_commands_in_blocks_parse(page):
+    scripts = [block.code for block in page.blocks if block.language == "sh"]
+    scripts += [line for block in page.blocks if not block.language for line in block.code.split("\n")]
+    for script in scripts:
+        for command in COMMAND.findall(script.replace("\\\n", " ")):
+            arguments = parse(shlex.split(command))
+            assert arguments, f"tegula {command}"
+            if page.name not in TUTORIALS:
+                select_records(getattr(arguments, "operators", ()))
+
+
+def test_commands_in_the_text_have_those_flags(page, capsys):
+    """These may hold placeholders, or leave out what is required, so they are compared with the help."""
+    for span in page.spans:
+        if command := re.match(r"tegula (gemm [a-z]+|[a-z][a-z-]*)", span):
+            assert parse([*command[1].split(), "--help"]), span
+            offered = re.findall(r"--[\w-]+", capsys.readouterr().out)
+            assert set(re.findall(r"--[\w-]+", span)) <= set(offered), span
+
+
+def test_dotted_names_exist(page):
+    def exists(name):
+        try:
+            return pkgutil.resolve_name(name) is not None
+        except (AttributeError, ImportError):
+            return False
+
+    names = [found[0] for span in page.spans if (found := re.match(r"tegula(\.[A-Za-z]\w*)+(?=\(|$)", span))]
+    assert page.name in TUTORIALS or [name for name in names if not name.endswith(".NAME") and not exists(name)] == []
+
+
+def keywords_of(span):
+    """The name and keywords of what reads as a call or a signature."""
+    try:
+        call = ast.parse(re.sub(r", (\*|/|\.\.\.)(?=[,)])", "", span), mode="eval").body
+    except SyntaxError:
+        return None, set()
+    if not isinstance(call, ast.Call):
+        return None, set()
+    name = ast.unparse(call.func)
+    return name.rpartition(".")[2] if name.startswith("tegula.") else name, {each.arg for each in call.keywords}
+
+
+def takes(function, keywords):
+    parameters = inspect.signature(function).parameters
+    return keywords <= set(parameters) or any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+
+
+def test_signatures_in_the_text_have_those_keywords(page):
+    for span in page.spans:
+        name, keywords = keywords_of(span)
+        functions = [getattr(module, name) for module in MODULES if name in module.__all__]
+        assert not functions or any(takes(function, keywords) for function in functions), span
