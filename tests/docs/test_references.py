@@ -15,8 +15,9 @@ from tegula.cli import build_parser
 from tegula.cli._shared import select_records
 
 PARSER = build_parser()
-# A shell's `tegula ...`, up to a comment, the next command or a redirection.
-COMMAND = re.compile(r"(?m)(?:^|(?<=[ (])|\.venv/bin/)tegula ([a-z-][^#|&;>)\n]*)")
+# A shell's `tegula ...`, up to the next command or a redirection.
+COMMAND = re.compile(r"(?:(?<!\S)|\.venv/bin/)tegula ([a-z-][^|&;>\n]*)")
+SUBSTITUTION = re.compile(r"\$\(([^()]*)\)")
 MODULES = [tegula, tegula.ascend, tegula.distributed, tegula.geometry, tegula.special, tegula.triton]
 MODULES += [getattr(tegula.compat, name) for name in tegula.compat.__all__]
 
@@ -51,13 +52,23 @@ def parse(words):
         return None if stop.code else words
 
 
+def commands_in(script):
+    """A substitution is a script of its own, and is left out of the command around it."""
+    script = re.sub(r"#.*", "", script).replace("\\\n", " ")
+    parts = [SUBSTITUTION.sub("", script), *SUBSTITUTION.findall(script)]
+    return [shlex.split(command) for part in parts for command in COMMAND.findall(part)]
+
+
+def test_commands_are_found_wherever_a_shell_would_run_them():
+    script = 'A=1 tegula ops|wc\n.venv/bin/tegula bench \\\n$(ls) --json # tegula x\ncmake "$(tegula cmake-dir)"'
+    assert commands_in(script) == [["ops"], ["bench", "--json"], ["cmake-dir"]]
+
+
 def test_commands_in_blocks_parse(page):
-    scripts = [block.code for block in page.blocks if block.language == "sh"]
-    scripts += [line for block in page.blocks if not block.language for line in block.code.split("\n")]
-    for script in scripts:
-        for command in COMMAND.findall(script.replace("\\\n", " ")):
-            arguments = parse(shlex.split(command))
-            assert arguments, f"tegula {command}"
+    for block in page.blocks:
+        for words in commands_in(block.code) if block.language in ("sh", "") else ():
+            arguments = parse(words)
+            assert arguments, f"line {block.line}: tegula {shlex.join(words)}"
             if page.name not in TUTORIALS:
                 select_records(getattr(arguments, "operators", ()))
 
