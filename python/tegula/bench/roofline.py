@@ -42,7 +42,7 @@ def draw_roofline(measurements: Sequence[Measurement], limits: Limits, arithmeti
     _draw_roof(axes, limits, arithmetic, [each.operations / each.bytes for each in cases])
     for name, marker in {"Tegula": "o", **markers}.items():
         axes.plot([], [], marker, color="grey", label=name)
-    axes.legend(loc="lower right")
+    figure.legend(loc="outside lower left", ncols=2 + len(markers), frameon=False)
 
     key = []
     for number, each in enumerate(cases, 1):
