@@ -13,17 +13,17 @@ SIMDE ?= $(if $(shell grep -ws avx512_bf16 /proc/cpuinfo || ! grep -ws avx2 /pro
 BIN := .venv/bin
 BUILD := build/$(shell tr A-Z a-z <<<'$(SOC)')
 PIP := $(BIN)/python -m pip --disable-pip-version-check
-CXX_FILES = $(shell find src ops tests -name '*.cpp' -o -name '*.h' -o -name '*.hpp' -o -name '*.cu' -o -name '*.cuh')
+CXX_FILES = $(shell find src ops tests examples -name '*.cpp' -o -name '*.h' -o -name '*.hpp' -o -name '*.cu' -o -name '*.cuh')
 ASCEND_FILES = $(filter tests/ascend/%.cpp,$(CXX_FILES))
-OWN_KERNELS = $(wildcard ops/*/*/ascend*.cpp src/gemm/ascend/*.cpp) src/npu/triton/kernel.h
+OWN_KERNELS = $(wildcard ops/*/*/ascend*.cpp examples/*/ops/*/*/ascend*.cpp src/gemm/ascend/*.cpp) src/npu/triton/kernel.h
 CHIP_FILES = $(wildcard src/torch/npu_*.cpp)
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: help demo bench install emulator test test-all test-cuda lint lint-python lint-cpp lint-ascend lint-cuda clean
+.PHONY: help demo bench install dist emulator test test-all test-cuda test-wheel lint lint-python lint-cpp lint-ascend lint-cuda clean
 .NOTPARALLEL:
 
 help: ## List the goals
-	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-9s %s\n", $$1, $$2 }'
+	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-10s %s\n", $$1, $$2 }'
 
 demo: .venv/demo.group install ## Run a language model before and after tegula.accelerate
 	$(BIN)/tegula demo $(ARGS)
@@ -32,21 +32,31 @@ bench: .venv/bench.group install ## Time each operator beside PyTorch and the ma
 	$(BIN)/tegula bench $(ARGS)
 
 install: .venv/install.group ## Build the libraries, and install Tegula in .venv for editing
-	@echo "Building in $(BUILD); the first time takes a minute or two"
+	@echo "Building in $(BUILD); the first time takes several minutes"
 	$(PIP) install --quiet --no-build-isolation --no-deps --editable . \
 	  -Cbuild-dir=$(BUILD) -Ccmake.define.TEGULA_SOC=$(SOC) -Ccmake.define.TEGULA_WERROR=$(WERROR) \
 	  -Ccmake.define.TEGULA_GEMM_KERNELS=
 
+# The wheel is built from the sdist, so a file that is missing there shows. PyTorch brings its own library.
+dist: .venv/dist.group ## Build an sdist and a manylinux wheel in dist/
+	rm -rf dist build/dist
+	$(BIN)/python -m build --no-isolation --outdir build/dist
+	$(BIN)/auditwheel repair --exclude libtorch_cpu.so --wheel-dir dist build/dist/*.whl
+	cp build/dist/*.tar.gz dist
+
 test: .venv/test.group install kernels-tests kernels-sanitize emulator ## Run the C++ tests, plain and sanitized, and the Python tests
 	$(BIN)/pytest $(ARGS)
 
-test-all: test kernels-aarch64 $(if $(filter ON,$(SIMDE)),kernels-simde) ## Also run the slow tests, and emulate other CPUs
+test-all: test kernels-clang kernels-aarch64 $(if $(filter ON,$(SIMDE)),kernels-simde) ## Also run the slow tests, build with Clang, and emulate other CPUs
 	$(BIN)/pytest -m slow $(ARGS)
 
 test-cuda: .venv/test.group emulator ## Build for cuda, install that in .venv, and run the tests that it changes
 	./build.sh --soc=cuda
 	$(MAKE) install SOC=cuda
 	$(BIN)/pytest tests/test_libraries.py tests/cuda -k 'not emulated' $(ARGS)
+
+test-wheel: dist .venv/test.group install ## Install that wheel beside the oldest and the newest Python and torch, and verify it
+	$(BIN)/pytest -m wheel tests/wheel $(ARGS)
 
 lint: lint-python lint-cpp lint-ascend $(if $(NVCC),lint-cuda) ## Check format, types and likely bugs
 
@@ -58,7 +68,8 @@ lint-python: .venv/lint.group
 # The last two lines check what only the emulated builds compile.
 lint-cpp: .venv/lint.group configure-lint configure-aarch64 configure-simde
 	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
-	@printf '%s\n' $(filter-out $(ASCEND_FILES) $(OWN_KERNELS) $(CHIP_FILES),$(filter %.cpp %.cu,$(CXX_FILES))) | xargs -n 1 -P $(JOBS) $(BIN)/clang-tidy --quiet -p build/lint
+	@printf '%s\n' $(filter-out $(ASCEND_FILES) $(OWN_KERNELS) $(CHIP_FILES),$(filter %.cpp %.cu,$(CXX_FILES))) | \
+	  xargs -n 1 -P $(JOBS) $(BIN)/clang-tidy --quiet -p build/lint --extra-arg=-I"$(CURDIR)/examples/new_op/ops"
 	$(BIN)/clang-tidy --quiet -p build/aarch64 tests/kernels/simd_functions.cpp src/core/executor.cpp src/core/isa.cpp
 	$(BIN)/clang-tidy --quiet -p build/simde tests/kernels/simd_functions.cpp
 
@@ -75,7 +86,7 @@ lint-ascend: .venv/lint.group configure-lint
 	done | xargs -L 1 -P $(JOBS) $(BIN)/clang-tidy --quiet
 	@for file in $(OWN_KERNELS) build/lint/generated/gemm/instances/{quant,grouped_matmul_fp16,*padding_ab}*; do \
 	  for core in '-D__DAV_VEC__ -D__CCE_AICORE__=220' '-D__DAV_CUBE__ -D__DAV_C310__ -D__CCE_AICORE__=310'; do \
-	    echo $$file -- -xc++ -std=c++17 $$core -I./src -I./ops -I./src/ascend/include; \
+	    echo $$file -- -xc++ -std=c++17 $$core -I./src -I./ops -I./examples/new_op/ops -I./src/ascend/include; \
 	  done; \
 	done | xargs -L 1 -P $(JOBS) $(BIN)/clang-tidy --quiet --config-file=.clang-tidy
 	$(BIN)/clang-tidy --quiet -p build/lint --extra-arg=-I"$(CURDIR)/tests/ascend/stand_ins" \
@@ -95,6 +106,7 @@ options_sanitize := $(options_tests) -DTEGULA_SANITIZE=ON
 options_simde := $(options_tests) -DTEGULA_EMULATE_AVX512=ON
 options_aarch64 := $(options_tests) --toolchain cmake/aarch64.cmake
 options_lint := -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python"
+options_clang := $(options_lint) -DCMAKE_CXX_COMPILER=clang++
 
 configure-%: .venv/build.group
 	$(BIN)/cmake -B build/$* -G Ninja --log-level=WARNING -Wno-deprecated \

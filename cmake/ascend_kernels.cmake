@@ -39,7 +39,7 @@ file(GLOB kernel_headers CONFIGURE_DEPENDS
 
 # A path within ops, src or the generated sources. Launchers name their kernels so, and the wheel has them there.
 function(tegula_program_path variable path)
-  foreach(root "${TEGULA_GENERATED}" "${PROJECT_SOURCE_DIR}/ops" "${PROJECT_SOURCE_DIR}/src")
+  foreach(root ${TEGULA_GENERATED} "${PROJECT_SOURCE_DIR}/ops" "${PROJECT_SOURCE_DIR}/src")
     cmake_path(IS_PREFIX root "${path}" is_within)
     if(is_within)
       cmake_path(RELATIVE_PATH path BASE_DIRECTORY "${root}" OUTPUT_VARIABLE ${variable})

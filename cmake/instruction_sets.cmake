@@ -21,16 +21,21 @@ else()
   set(TEGULA_FLAGS_avx512_bf16 ${TEGULA_FLAGS_avx512} -DTEGULA_HAS_BF16 ${bf16})
 endif()
 
+# Compiles sources into `target` by way of the object library `target`_`part`.
+function(tegula_add_objects target part)
+  add_library(${target}_${part} OBJECT ${ARGN})
+  target_include_directories(${target}_${part} PRIVATE $<TARGET_PROPERTY:${target},INCLUDE_DIRECTORIES>)
+  target_sources(${target} PRIVATE $<TARGET_OBJECTS:${target}_${part}>)
+endfunction()
+
 # Compiles SOURCES into `target` once for each of ISAS. The linker may keep any copy of an inline function that the
 # sets share, so tests/test_libraries.py checks that none holds a wide instruction.
 function(tegula_add_vector_sources target)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "ISAS;SOURCES")
   set(first -DTEGULA_FIRST_ISA)
   foreach(isa IN LISTS arg_ISAS)
-    add_library(${target}_${isa} OBJECT ${arg_SOURCES})
-    target_include_directories(${target}_${isa} PRIVATE $<TARGET_PROPERTY:${target},INCLUDE_DIRECTORIES>)
+    tegula_add_objects(${target} ${isa} ${arg_SOURCES})
     target_compile_options(${target}_${isa} PRIVATE -DTEGULA_ISA=${isa} ${TEGULA_FLAGS_${isa}} ${first})
-    target_sources(${target} PRIVATE $<TARGET_OBJECTS:${target}_${isa}>)
     set_target_properties(${target}_${isa} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
     set(first "")
   endforeach()

@@ -29,8 +29,6 @@ else()
 endif()
 tegula_build_ascend_kernels(tegula_gemm ${instances})
 install(DIRECTORY "${TEGULA_GENERATED}/gemm" DESTINATION tegula/kernels)
-install(FILES core/activation.h core/dtype.h core/index.h DESTINATION tegula/kernels/core)
-install(DIRECTORY npu DESTINATION tegula/kernels FILES_MATCHING PATTERN "*.h" PATTERN queue.h EXCLUDE)
 install(DIRECTORY gemm/ascend DESTINATION tegula/kernels/gemm)
 
 foreach(target tegula_build_id tegula_build_check)
@@ -39,6 +37,12 @@ foreach(target tegula_build_id tegula_build_check)
   target_compile_definitions(${target} PRIVATE TEGULA_BUILD_SYMBOL=tegula_build_${TEGULA_BUILD_ID})
 endforeach()
 target_compile_definitions(tegula_build_id PRIVATE TEGULA_DEFINE_BUILD_SYMBOL)
+
+# As the installed package has it.
+add_library(tegula_core INTERFACE)
+add_library(tegula::core ALIAS tegula_core)
+target_link_libraries(tegula_core INTERFACE tegula)
+target_sources(tegula_core INTERFACE $<TARGET_OBJECTS:tegula_build_check>)
 
 # Their tests are mostly in Python. The cross build only shows that they compile.
 if(TEGULA_TORCH OR CMAKE_CROSSCOMPILING)

@@ -26,7 +26,7 @@ def checkout(tmp_path, monkeypatch):
         if variable.startswith(("SOC", "WERROR", "MAKEFLAGS", "CATLASS_", "ASCEND_", "BASE_MODE", "PTO_")):
             monkeypatch.delenv(variable)
     copy = tmp_path / "a checkout"
-    for folder in ["cmake", "ops", "python", "src"]:
+    for folder in ["cmake", "examples", "ops", "python", "src"]:
         shutil.copytree(ROOT / folder, copy / folder, ignore=shutil.ignore_patterns("__pycache__"))
     for file in SOURCES:
         shutil.copy(ROOT / file, copy)

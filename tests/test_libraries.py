@@ -24,6 +24,7 @@ LIBRARIES = [
     "libtegula_triton.so",
     *(f"libtegula_{name}.so" for name in BUILD.libraries),
 ]
+STANDALONE = sorted(path.name for path in FOLDER.glob("*_standalone.so"))
 
 # In 64-bit code these first bytes mean nothing else. Only a segment or address-size prefix may come before them.
 WIDE_INSTRUCTION = re.compile(r"\s*[0-9a-f]+:\t(?:(?:2e|3e|26|36|64|65|67) )*(c4|c5|62) ")
@@ -66,7 +67,7 @@ def misplaced_instructions(path):
 
 
 @x86_only
-@each_library
+@pytest.mark.parametrize("library", LIBRARIES + [pytest.param(each, marks=pytest.mark.slow) for each in STANDALONE])
 def test_wide_instructions_stay_in_their_namespaces(library):
     assert misplaced_instructions(FOLDER / library) == {}
 
@@ -123,6 +124,19 @@ def test_a_library_from_another_build_is_refused(tmp_path):
     result = run_python("import tegula", flags=["-S"], PYTHONPATH=os.pathsep.join([str(tmp_path), *sys.path]))
     assert result.returncode == 1
     assert f"ImportError: tegula: {stale.name} comes from another build" in result.stderr
+
+
+@pytest.mark.parametrize("release", ["1.13.1+cu117", "2.9.1", "2.2.0a0+git1234567"])
+def test_an_old_torch_is_refused_before_anything_is_asked_of_it(tmp_path, release):
+    (tmp_path / "torch.py").write_text(f"__version__ = {release!r}")
+    result = run_python("import tegula", PYTHONPATH=str(tmp_path))
+    assert f"ImportError: tegula needs torch 2.10 or newer, found {release}" in result.stderr
+
+
+@pytest.mark.parametrize("library", STANDALONE)
+def test_a_standalone_library_needs_no_pytorch(library):
+    needed = re.findall(r"\(NEEDED\).*\[(lib(?:t|c10).*)\]", output_of("readelf", "--dynamic", FOLDER / library))
+    assert {name for name in needed if not name.endswith("_standalone.so")} == {"libtegula.so"}
 
 
 @pytest.mark.parametrize("choice", ["", _native.instruction_sets()[0]])

@@ -55,6 +55,7 @@ def test_every_public_name_is_documented():
         tegula,
         tegula.ascend,
         tegula.geometry,
+        tegula.kit,
         *(getattr(tegula.compat, name) for name in tegula.compat.__all__),
     ]
     assert [name for module in modules for name in module.__all__ if not getattr(module, name).__doc__] == []

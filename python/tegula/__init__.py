@@ -1,6 +1,9 @@
 """Fused operators for PyTorch, written in C++ on tiles."""
 
-from tegula import _elementwise, ascend, compat, distributed, geometry, special, triton  # noqa: F401
+from tegula import _torch_release  # noqa: F401 (first, before any module can miss a part of torch)
+
+# isort: split
+from tegula import _elementwise, ascend, compat, distributed, geometry, kit, special, triton  # noqa: F401
 from tegula._activation import geglu, gelu, silu, swiglu
 from tegula._attention import flash_attention, merge_attention, paged_attention
 from tegula._convolution import causal_conv1d_fn, causal_conv1d_update
@@ -45,6 +48,7 @@ __all__ = [
     "gelu",
     "geometry",
     "grouped_matmul",
+    "kit",
     "layer_norm",
     "layer_norm_quant",
     "linear",

@@ -26,13 +26,13 @@ class BuildInfo:
     """What those of the target were built for: "device" or "simulator". Empty unless the target is a chip."""
 
 
-def installed_file(name: str) -> Path:
+def installed_file(name: str, package: str = "tegula") -> Path:
     """An editable install keeps what the build makes apart from the Python sources."""
-    return Path(str(importlib.resources.files("tegula") / "lib" / "build.json")).parents[1] / name
+    return Path(str(importlib.resources.files(package) / "lib" / "build.json")).parents[1] / name
 
 
-def build_info() -> BuildInfo:
-    return BuildInfo(**json.loads(installed_file("lib/build.json").read_bytes()))
+def build_info(package: str = "tegula") -> BuildInfo:
+    return BuildInfo(**json.loads(installed_file("lib/build.json", package).read_bytes()))
 
 
 def load_library(name: str) -> ctypes.CDLL:
@@ -52,9 +52,6 @@ def c_function(name: str, result: Any, *arguments: Any) -> Any:
     function.restype, function.argtypes = result, arguments
     return function
 
-
-if torch.__version__ < "2.10.dev":
-    raise ImportError(f"tegula needs torch 2.10 or newer, found {torch.__version__}")
 
 if build_info().ascend_kernels == "device":
     importlib.import_module("torch_npu")  # The operators' libraries need its own.

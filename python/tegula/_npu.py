@@ -4,6 +4,7 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from torch import Tensor
@@ -18,6 +19,15 @@ _MARK = "Ascend: "
 OPERATORS = {architecture: frozenset(names) for architecture, names in _BUILD.ascend_operators.items()}
 """Those with kernels, for each architecture."""
 ON_DEVICE = OPERATORS["3510" if _BUILD.target == "ascend950" else "2201"] if _BUILD.ascend_kernels == "device" else ()
+SOURCE_FOLDERS = [_native.installed_file("kernels")]
+"""Where the simulator finds the kernels' files."""
+
+
+def add_kernels(operators: Mapping[str, Sequence[str]], folder: Path) -> None:
+    """Those of another package, which only the simulator runs."""
+    for architecture, names in operators.items():
+        OPERATORS[architecture] |= frozenset(names)
+    SOURCE_FOLDERS.append(folder)
 
 
 class UnsupportedError(ValueError):

@@ -20,4 +20,3 @@ endif()
 
 install(TARGETS tegula_ascend LIBRARY DESTINATION tegula/lib)
 install(DIRECTORY include DESTINATION tegula)
-install(FILES "${PROJECT_SOURCE_DIR}/cmake/TegulaConfig.cmake" DESTINATION tegula/lib/cmake)

@@ -17,5 +17,3 @@ target_compile_options(tegula_triton PRIVATE -fwrapv)
 
 install(TARGETS tegula_triton LIBRARY DESTINATION tegula/lib)
 install(DIRECTORY runtime DESTINATION tegula/kernels/triton)
-install(DIRECTORY ../simd DESTINATION tegula/kernels)
-install(FILES ../core/api.h DESTINATION tegula/kernels/core)

@@ -167,7 +167,7 @@ def program(tmp_path_factory):
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
-    run("cmake", "-B", "build", "-G", "Ninja", "-DTegula_DIR=" + run("tegula", "cmake-dir").rstrip("\n"))
+    run("cmake", "-B", "build", "-G", "Ninja", "-Dtegula_DIR=" + run("tegula", "cmake-dir").rstrip("\n"))
     run("cmake", "--build", "build")
     assert str(root / "kernels" / "mistakes.h") in run("ninja", "-C", "build", "-t", "deps")
     return root / "build" / "check_softmax"

@@ -1,3 +1,13 @@
+# A part of Tegula's build, or a project of its own that tests an installed Tegula. See docs/cpp.md.
+if(CMAKE_CURRENT_SOURCE_DIR STREQUAL CMAKE_SOURCE_DIR)
+  cmake_minimum_required(VERSION 3.25)
+  project(tegula_kernel_tests LANGUAGES CXX)
+  include(installed.cmake)
+else()
+  get_property(kernels GLOBAL PROPERTY TEGULA_FOLDERS)
+  list(TRANSFORM kernels PREPEND tegula::)
+endif()
+
 # The system's GoogleTest if there is one, and otherwise a download.
 include(FetchContent)
 set(BUILD_GMOCK OFF)
@@ -18,9 +28,8 @@ if(TEGULA_EMULATE_AVX512)
 endif()
 
 file(GLOB tests CONFIGURE_DEPENDS *_test.cpp)
-get_property(operator_libraries GLOBAL PROPERTY TEGULA_LIBRARIES)
 add_executable(kernel_tests gemm_checks.cpp reference.cpp tensor.cpp ${tests})
-target_link_libraries(kernel_tests PRIVATE tegula ${operator_libraries} GTest::gtest_main)
+target_link_libraries(kernel_tests PRIVATE ${kernels} GTest::gtest_main)
 tegula_add_vector_sources(kernel_tests ISAS ${TEGULA_LIBRARY_ISAS} SOURCES simd_functions.cpp)
 # Through this one source, clang-tidy reads the header of each set.
 foreach(isa IN LISTS TEGULA_LIBRARY_ISAS)
@@ -33,6 +42,10 @@ set_source_files_properties(reference.cpp tensor.cpp PROPERTIES COMPILE_OPTIONS 
 include(GoogleTest)
 gtest_discover_tests(kernel_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 
+# The Triton compiler's own classes are not installed.
+if(NOT TARGET tegula_triton_compiler)
+  return()
+endif()
 file(GLOB triton_tests CONFIGURE_DEPENDS triton/*_test.cpp)
 add_executable(triton_tests ${triton_tests})
 target_link_libraries(triton_tests PRIVATE tegula_triton_compiler GTest::gtest_main)

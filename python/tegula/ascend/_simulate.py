@@ -30,8 +30,9 @@ def _launcher(program: str, is_a5: bool) -> int:
     soc, build = "ascend950" if is_a5 else "ascend910b", _native.build_info()
     library = _native.installed_file(f"lib/ascend/{program}.so")
     if build.ascend_kernels != "simulator" or Chip.named(build.target).is_a5 != is_a5 or not library.exists():
-        sources = _native.installed_file("kernels")
-        library = _programs.build(sources / f"{program}.cpp", soc, [sources])
+        own = _npu.SOURCE_FOLDERS[0]
+        folder = next((each for each in _npu.SOURCE_FOLDERS if (each / f"{program}.cpp").exists()), own)
+        library = _programs.build(folder / f"{program}.cpp", soc, dict.fromkeys([folder, own]))
     return _programs.launcher_in(library)
 
 

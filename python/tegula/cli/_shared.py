@@ -2,6 +2,7 @@
 
 import argparse
 import difflib
+import importlib.metadata
 import json
 import math
 from collections.abc import Sequence
@@ -33,13 +34,25 @@ def check_timing_flags(arguments: argparse.Namespace) -> None:
         raise CommandError(f"--seconds must be finite and at least 0, got {arguments.seconds}")
 
 
+def _record_of_another_package(name: str) -> Record | None:
+    for entry in importlib.metadata.entry_points(group="tegula.records", name=name):
+        try:
+            record: Record = entry.load()
+        except ImportError as error:
+            raise CommandError(f"cannot load {name}: {error}") from None
+        return record
+    return None
+
+
 def select_records(names: Sequence[str]) -> list[Record]:
-    """Takes a dotted path too, with or without its leading `tegula.`."""
-    records = load_records()
+    """Takes a dotted path too, with or without its leading `tegula.`. Other packages' operators must be named."""
+    records = dict(load_records())
     short_names = {record.name: name for name, record in records.items()}
     paths = [name.removeprefix("tegula.") for name in names]
     names = [short_names.get(path, path) for path in paths]
     for name in names:
+        if name not in records and (record := _record_of_another_package(name)):
+            records[name] = record
         if name not in records:
             close = difflib.get_close_matches(name, records)
             advice = f"did you mean {' or '.join(close)}?" if close else "`tegula ops` lists them"

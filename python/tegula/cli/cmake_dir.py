@@ -1,4 +1,4 @@
-"""Print the folder that CMake's find_package(Tegula) needs as Tegula_DIR."""
+"""Print the folder that CMake's find_package(tegula) needs as tegula_DIR."""
 
 import argparse
 
@@ -10,5 +10,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    print(_native.installed_file("lib/cmake"))
+    print(_native.installed_file("lib/cmake/tegula"))
     return 0

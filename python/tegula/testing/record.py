@@ -11,7 +11,6 @@ from typing import Any
 
 import torch
 
-import tegula
 from tegula._cuda import CudaKernel, cuda_kernels
 from tegula.testing import records
 from tegula.testing.inputs import Arguments, Draw
@@ -68,7 +67,7 @@ class Record:
     """What an operator computes, accepts and refuses, and how to time it."""
 
     name: str
-    """Its path under `tegula`."""
+    """Its path under its package."""
     summary: str
     """Its line in the operator table."""
     reference: Callable[..., Any]
@@ -107,6 +106,8 @@ class Record:
     """Its floats are rows of its inputs, at indices that the kernel finds. So gradients need no fallback."""
     is_sampler: bool = False
     """Whether it draws from a seed. Its peers then agree only in distribution, and it has no plain form."""
+    package: str = "tegula"
+    """The module that exports it."""
 
     @property
     def short_name(self) -> str:
@@ -115,7 +116,7 @@ class Record:
 
     @property
     def function(self) -> Callable[..., Any]:
-        function: Callable[..., Any] = attrgetter(self.name)(tegula)
+        function: Callable[..., Any] = attrgetter(self.name)(importlib.import_module(self.package))
         return function
 
     @property

@@ -1,22 +1,4 @@
-# For other projects: find_package(Tegula REQUIRED), with Tegula_DIR from `tegula cmake-dir`.
-
-cmake_path(GET CMAKE_CURRENT_LIST_DIR PARENT_PATH _tegula_lib)
-cmake_path(GET _tegula_lib PARENT_PATH _tegula_root)
-
-if(NOT TARGET Tegula::ascend)
-  add_library(Tegula::ascend SHARED IMPORTED)
-  set_target_properties(Tegula::ascend PROPERTIES
-    IMPORTED_LOCATION "${_tegula_lib}/libtegula_ascend.so"
-    IMPORTED_SONAME libtegula_ascend.so
-    INTERFACE_INCLUDE_DIRECTORIES "${_tegula_root}/include")
-endif()
-
-# The package lies in PREFIX/lib/pythonX.Y/site-packages/tegula.
-cmake_path(GET _tegula_root PARENT_PATH _tegula_packages)
-cmake_path(GET _tegula_packages PARENT_PATH _tegula_version)
-cmake_path(GET _tegula_version FILENAME _tegula_python)
-find_program(TEGULA_PYTHON NAMES "${_tegula_python}" python3 NAMES_PER_DIR HINTS "${_tegula_version}/../../bin"
-  REQUIRED DOC "The Python that has Tegula installed")
+# Part of the installed package: other projects' kernels on the Ascend simulator.
 
 # tegula_add_simulator_library(name SOURCES file... KIND kind|kernel=kind... [SOC soc] [DEFINES name[=value]...]
 #                              [INCLUDE_DIRS folder...] [DEBUG])
@@ -28,6 +10,7 @@ function(tegula_add_simulator_library name)
   if(NOT arg_SOURCES OR NOT arg_KIND OR arg_UNPARSED_ARGUMENTS)
     message(FATAL_ERROR "tegula_add_simulator_library(${name}) takes SOURCES, KIND and then optional keywords")
   endif()
+  tegula_find_python()
   if(NOT arg_SOC)
     set(arg_SOC ascend910b)
   endif()
@@ -55,5 +38,5 @@ function(tegula_add_simulator_library name)
   add_library(${name} SHARED ${objects})
   set_target_properties(${name} PROPERTIES LINKER_LANGUAGE CXX)
   target_link_options(${name} PRIVATE LINKER:-Bsymbolic)
-  target_link_libraries(${name} PUBLIC Tegula::ascend)
+  target_link_libraries(${name} PUBLIC tegula::ascend)
 endfunction()

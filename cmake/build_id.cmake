@@ -1,0 +1,12 @@
+# The build id is a digest of the target, and of every header in the checkout `root` that two libraries can share.
+function(tegula_build_id variable root)
+  file(GLOB headers CONFIGURE_DEPENDS "${root}/src/*/*.h" "${root}/ops/*/*/kernel.h")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${headers})
+  set(id "${TEGULA_TARGET}")
+  foreach(header IN LISTS headers)
+    file(SHA256 "${header}" digest)
+    string(SHA256 id "${id}${digest}")
+  endforeach()
+  string(SUBSTRING "${id}" 0 12 ${variable})
+  return(PROPAGATE ${variable})
+endfunction()

@@ -1,0 +1,51 @@
+"""For a package of someone's own operators, such as `tegula new-op` writes."""
+
+import ctypes
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from tegula import _native, _npu, _operator
+from tegula._autograd import Backward
+from tegula.testing.inputs import Draw
+from tegula.testing.record import BackwardKernel, Benchmark, Invalid, Record, spoil
+
+__all__ = [
+    "Backward",
+    "BackwardKernel",
+    "Benchmark",
+    "Draw",
+    "Invalid",
+    "Record",
+    "load",
+    "native",
+    "spoil",
+]
+
+
+def load(package: str) -> None:
+    """Loads the libraries that `tegula_add_operators()` built for a package, which add to `torch.ops.tegula`."""
+    try:
+        build = _native.build_info(package)
+    except FileNotFoundError:
+        raise ImportError(f"{package} has no libraries here; build and install it with pip") from None
+    if build.build_id != _native.build_info().build_id:
+        raise ImportError(f"{package} was built for another build of Tegula; build and install it again")
+    # PyTorch would end the process if a library defined a name twice.
+    if taken := [name for names in build.libraries.values() for name in names if hasattr(torch.ops.tegula, name)]:
+        raise ImportError(f"{package} defines {', '.join(taken)}, which torch.ops.tegula already has")
+    for library in build.libraries:
+        ctypes.CDLL(str(_native.installed_file(f"lib/libtegula_{library}.so", package)))
+    _npu.add_kernels(build.ascend_operators, _native.installed_file("kernels", package))
+
+
+def native(
+    name: str, *, fake: Callable[..., Any] | None = None, backward: Backward | None = None
+) -> Callable[[_operator.Function], _operator.Function]:
+    """Makes a function run `torch.ops.tegula.NAME`, whose schema must have the same arguments and defaults.
+
+    The function's body, in plain PyTorch, serves other devices and the derivatives that `backward` does not give.
+    Unless `fake` is given, it also tells torch.compile the shapes and types of the results, which are then contiguous.
+    """
+    return _operator.native(name, fake=fake, backward=backward)

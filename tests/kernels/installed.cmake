@@ -1,0 +1,15 @@
+# Finds the installed Tegula, and makes sure that it was built from the headers that these tests were written for.
+
+find_package(tegula CONFIG QUIET)
+if(NOT tegula_FOUND)
+  message(FATAL_ERROR "There is no installed Tegula to test. Pass -Dtegula_DIR=\"$(tegula cmake-dir)\".")
+endif()
+foreach(part build_id settings instruction_sets)
+  include(../../cmake/${part}.cmake)
+endforeach()
+tegula_build_id(own_id "${CMAKE_CURRENT_LIST_DIR}/../..")
+if(NOT own_id STREQUAL TEGULA_BUILD_ID)
+  message(FATAL_ERROR "The Tegula in ${TEGULA_HOME} is build ${TEGULA_BUILD_ID}, and this checkout is ${own_id}. Reinstall it.")
+endif()
+set(kernels tegula::kernels)
+enable_testing()
