@@ -177,7 +177,8 @@ def main() -> None:
         f"// Written by scripts/fit_special.py. Each polynomial is the shortest within {TOLERANCE:.1e}.\n\n"
         '#include "special/formulas/value.h"\n\n'
         f"// Times 2^48.\n#define TEGULA_PIECES_OF_INVERSE_PI {inverse_pi}\n\n"
-        f"namespace TEGULA_FORMULAS_NAMESPACE::fits {{\n\n{fits}\n\n}}  // namespace TEGULA_FORMULAS_NAMESPACE::fits\n"
+        f"namespace tegula::TEGULA_PLACE::formulas::fits {{\n\n{fits}\n\n"
+        "}  // namespace tegula::TEGULA_PLACE::formulas::fits\n"
     )
     subprocess.run([Path(sys.executable).with_name("clang-format"), "-i", HEADER], check=True)
 

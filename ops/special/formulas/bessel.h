@@ -5,7 +5,7 @@
 
 #include "special/formulas/trigonometry.h"
 
-namespace TEGULA_FORMULAS_NAMESPACE {
+namespace tegula::TEGULA_PLACE::formulas {
 
 inline constexpr float kBesselSeriesEnd = 2;
 
@@ -101,4 +101,4 @@ TEGULA_FORMULA Value airy_ai(In x) {
   return select(is_infinite(x), kNan, select(x > 100.0f, 0.0f, result));
 }
 
-}  // namespace TEGULA_FORMULAS_NAMESPACE
+}  // namespace tegula::TEGULA_PLACE::formulas

@@ -2,7 +2,7 @@
 
 #include "special/formulas/fits.h"
 
-namespace TEGULA_FORMULAS_NAMESPACE {
+namespace tegula::TEGULA_PLACE::formulas {
 
 TEGULA_FORMULA Value add(In a, In b) { return a + b; }
 TEGULA_FORMULA Value mul(In a, In b) { return a * b; }
@@ -72,4 +72,4 @@ TEGULA_FORMULA Value log_ndtr(In x) {
   return log(select(x < 0.0f, tail, kept)) + select(x < 0.0f, -0.5f * x * x, (1.0f - kept - lost) / kept);
 }
 
-}  // namespace TEGULA_FORMULAS_NAMESPACE
+}  // namespace tegula::TEGULA_PLACE::formulas

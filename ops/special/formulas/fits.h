@@ -9,7 +9,7 @@
   8.96102e+13f, -1.3929284e+10f, -5.7984e+05f, 3.4046875e+01f, -5.5389404e-03f, -1.1463999e-07f, 1.0832224e-11f, \
       -7.4891265e-17f, -3.62636e-21f, 3.5441943e-25f, 1.6307234e-29f, 2.429982e-33f, 9.927417e-38f
 
-namespace TEGULA_FORMULAS_NAMESPACE::fits {
+namespace tegula::TEGULA_PLACE::formulas::fits {
 
 inline constexpr float kPi0 = 3.140625e+00f, kPi1 = 9.675026e-04f, kPi2 = 1.5099067e-07f, kPi3 = 5.126688e-12f;
 
@@ -207,4 +207,4 @@ TEGULA_FORMULA Value temme3(In x) {
 // Temme's c4(x), on [-1, 1]
 TEGULA_FORMULA Value temme4(In x) { return polynomial(x, -9.7279967e-04f, 7.437731e-04f); }
 
-}  // namespace TEGULA_FORMULAS_NAMESPACE::fits
+}  // namespace tegula::TEGULA_PLACE::formulas::fits

@@ -4,7 +4,7 @@
 
 #include "special/formulas/trigonometry.h"
 
-namespace TEGULA_FORMULAS_NAMESPACE {
+namespace tegula::TEGULA_PLACE::formulas {
 
 // gammaln(1 + x), for x from 0 to 2.
 TEGULA_FORMULA Value gammaln1p(In x) { return x * (x - 1.0f) * fits::gammaln(x - 1.0f); }
@@ -109,4 +109,4 @@ TEGULA_FORMULA Value polygamma(In x, In n) {
   return select((order == 1.0f) & is_infinite(x), select(x > 0.0f, 0.0f, kNan), result);
 }
 
-}  // namespace TEGULA_FORMULAS_NAMESPACE
+}  // namespace tegula::TEGULA_PLACE::formulas

@@ -10,7 +10,7 @@
 #include "special/formulas/elementary.h"
 #include "special/formulas/gamma.h"
 
-namespace TEGULA_FORMULAS_NAMESPACE {
+namespace tegula::TEGULA_PLACE::formulas {
 
 // x / a - 1 - log(x / a), without cancellation.
 TEGULA_FORMULA Value divergence(In a, In x) {
@@ -85,4 +85,4 @@ TEGULA_FORMULA Value incomplete_gamma(In a, In x) {
 TEGULA_FORMULA Value gammainc(In a, In x) { return incomplete_gamma<false>(a, x); }
 TEGULA_FORMULA Value gammaincc(In a, In x) { return incomplete_gamma<true>(a, x); }
 
-}  // namespace TEGULA_FORMULAS_NAMESPACE
+}  // namespace tegula::TEGULA_PLACE::formulas

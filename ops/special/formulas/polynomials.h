@@ -5,7 +5,7 @@
 
 #include "special/formulas/value.h"
 
-namespace TEGULA_FORMULAS_NAMESPACE {
+namespace tegula::TEGULA_PLACE::formulas {
 
 // P(k + 1) = slope x P(k) - memory P(k - 1)
 struct Step {
@@ -92,4 +92,4 @@ TEGULA_FORMULA Value hermite_polynomial_he(In x, In n) {
   return of_degree<Family::hermite_he>(x, n, ~everywhere(x), x);
 }
 
-}  // namespace TEGULA_FORMULAS_NAMESPACE
+}  // namespace tegula::TEGULA_PLACE::formulas

@@ -4,7 +4,7 @@
 
 #include "special/formulas/fits.h"
 
-namespace TEGULA_FORMULAS_NAMESPACE {
+namespace tegula::TEGULA_PLACE::formulas {
 
 // sin(pi r), for r from -1/2 to 1/2.
 TEGULA_FORMULA Value sin_pi_near(In r) { return r * fits::sine(r * r); }
@@ -61,4 +61,4 @@ TEGULA_FORMULA Value spherical_bessel_j0(In x) {
   return select(abs(x) < 0x1p-12f, 1.0f, select(is_infinite(x), 0.0f, sin(x) / x));
 }
 
-}  // namespace TEGULA_FORMULAS_NAMESPACE
+}  // namespace tegula::TEGULA_PLACE::formulas

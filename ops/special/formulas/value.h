@@ -9,12 +9,12 @@
 // There are no integers and no doubles. `any` only ever skips work, so a lane never depends on its neighbours.
 
 #ifdef TEGULA_ISA
-#define TEGULA_FORMULAS_NAMESPACE tegula::TEGULA_ISA::formulas
+#define TEGULA_PLACE TEGULA_ISA
 #else
-#define TEGULA_FORMULAS_NAMESPACE tegula::npu::formulas
+#define TEGULA_PLACE npu
 #endif
 
-namespace TEGULA_FORMULAS_NAMESPACE {
+namespace tegula::TEGULA_PLACE::formulas {
 
 using In = const Value&;
 
@@ -82,4 +82,4 @@ TEGULA_FORMULA Pair exact_sum(In a, In b) {
 // For a low part below 2^-12.
 TEGULA_FORMULA Value exp(const Pair& x) { return exp(x.high) * (x.low + 1.0f); }
 
-}  // namespace TEGULA_FORMULAS_NAMESPACE
+}  // namespace tegula::TEGULA_PLACE::formulas
