@@ -9,7 +9,8 @@ from torch.nn import functional as F
 from tegula._matmul import plain_product
 from tegula._operator import autocast_operand, check_out_dtype, native, refuse
 from tegula._packed_weight import PackedWeight, from_panels
-from tegula._routing import check_indices, plain_combine, plain_sort
+from tegula._routing import plain_combine, plain_sort
+from tegula._value_checks import check_indices
 
 
 def _project(x: Tensor, weight: Tensor, packing: list[int]) -> Tensor:

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from tegula._operator import has_values, native, refuse
+from tegula._operator import native
+from tegula._value_checks import check_below
 
 
 def _rows_for_tokens(table: Tensor, positions: Tensor | None, length: int) -> Tensor:
@@ -27,11 +28,9 @@ def apply_rotary(
     interleaved. cos and sin are tables [P, R / 2], in which positions, [B, S] or [T], name each token's row; without
     them token s takes row s. In place of positions, the tables may hold a row for each token: [B or 1, S, R / 2].
     """
-    # Otherwise this check is left to index_select.
-    if positions is not None and has_values(positions):
-        outside = positions[(positions < 0) | (positions.long() >= len(cos))]
-        if len(outside):
-            refuse("apply_rotary", "positions", f"in [0, {len(cos)})", int(outside[0]))
+    # Where it cannot read them, index_select checks.
+    if positions is not None:
+        check_below("apply_rotary", "positions", positions, cos.shape[0])
     pairs = cos.shape[-1]
     cos, sin = (_rows_for_tokens(table, positions, x.shape[-3]) for table in (cos, sin))
     front, rest = x[..., : 2 * pairs].float(), x[..., 2 * pairs :]

@@ -4,13 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from tegula._operator import has_values, native, refuse
-
-
-def check_indices(operator: str, argument: str, indices: Tensor, begin: int, end: int) -> None:
-    """As the kernels do, wherever Python may read a tensor."""
-    if has_values(indices) and len(strays := indices[(indices < begin) | (indices.long() >= end)]):
-        refuse(operator, argument, f"within [{begin}, {end})", int(strays[0]))
+from tegula._operator import native
+from tegula._value_checks import check_indices
 
 
 def _best_first(merits: Tensor) -> Tensor:

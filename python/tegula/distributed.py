@@ -15,7 +15,8 @@ from tegula._experts import fused_moe
 from tegula._linear import linear
 from tegula._operator import autocast_operand, needs_gradients, refuse
 from tegula._packed_weight import PackedWeight
-from tegula._routing import check_indices, moe_combine
+from tegula._routing import moe_combine
+from tegula._value_checks import check_indices
 
 __all__ = ["expert_parallel_moe", "row_parallel_linear"]
 

@@ -26,11 +26,6 @@ def size_from_values() -> Any:
     return torch.library.get_ctx().new_dynamic_size()
 
 
-def check_below(operator: str, name: str, values: Tensor, bound: int) -> None:
-    if has_values(values) and (outside := (values < 0) | (values.long() >= bound)).any():
-        refuse(operator, name, f"in [0, {bound})", int(values[outside][0]))
-
-
 def check_different(operator: str, name: str, values: Tensor) -> None:
     if has_values(values) and len(values.unique()) < len(values):
         refuse(operator, name, "all different", "a repeat")

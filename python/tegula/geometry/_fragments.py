@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from tegula._operator import has_values, native, refuse
-from tegula.geometry._arguments import check_below, check_different
+from tegula._value_checks import check_below
+from tegula.geometry._arguments import check_different
 from tegula.geometry._sites_plain import check_inside, keys_of, look_up, shifts_of
 
 

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from tegula.geometry._arguments import check_below
+from tegula._value_checks import check_below
 
 
 def _steps(sizes: Sequence[int]) -> list[int]:

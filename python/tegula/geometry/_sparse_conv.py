@@ -10,7 +10,8 @@ from torch import Tensor
 
 from tegula._autograd import Backward
 from tegula._operator import autocast_operand, native
-from tegula.geometry._arguments import check_below, check_different, per_axis, size_from_values
+from tegula._value_checks import check_below
+from tegula.geometry._arguments import check_different, per_axis, size_from_values
 from tegula.geometry._sites_plain import check_inside, keys_of, look_up, shifts_of, sites_of
 
 Sizes = Sequence[int]

@@ -7,7 +7,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from tegula._operator import Function, autocast_operand, has_values, refuse
+from tegula._operator import Function, autocast_operand
 
 Sizes = int | Sequence[int]
 """One size for each dimension, or one for all."""
@@ -19,16 +19,6 @@ def listed(sizes: Sizes | None) -> list[int]:
     if sizes is None:
         return []
     return list(sizes) if isinstance(sizes, Sequence) else [sizes]
-
-
-def check_values(name: str, argument: str, requirement: str, values: Tensor, are_valid: Tensor) -> None:
-    if has_values(values) and not are_valid.all():
-        refuse(name, argument, requirement, values[~are_valid][0].item())
-
-
-def check_between(name: str, argument: str, values: Tensor, lowest: int, highest: int) -> None:
-    wide = values.long()
-    check_values(name, argument, f"from {lowest} to {highest}", values, (wide >= lowest) & (wide <= highest))
 
 
 def unknown_size(x: Tensor) -> int:

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from tegula._operator import native
-from tegula.compat.ops_multimodal_fusion._arguments import check_between, long_indices
+from tegula._value_checks import check_between
+from tegula.compat.ops_multimodal_fusion._arguments import long_indices
 
 
 def index_copy(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:

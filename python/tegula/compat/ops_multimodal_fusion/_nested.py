@@ -5,7 +5,8 @@ from torch import Tensor
 
 from tegula._operator import has_values, native, refuse
 from tegula._sequences import sequence_bounds
-from tegula.compat.ops_multimodal_fusion._arguments import check_between, follows_autocast, unknown_size
+from tegula._value_checks import check_between
+from tegula.compat.ops_multimodal_fusion._arguments import follows_autocast, unknown_size
 
 
 def _lengths(name: str, values: Tensor, offsets: Tensor) -> Tensor:

@@ -7,7 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tegula._operator import native
-from tegula.compat.ops_multimodal_fusion._arguments import check_values, follows_autocast, unknown_size
+from tegula._value_checks import check_values
+from tegula.compat.ops_multimodal_fusion._arguments import follows_autocast, unknown_size
 from tegula.geometry import _fragments
 
 

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from tegula._activation import swiglu
-from tegula._operator import has_values, native, refuse
+from tegula._operator import native
+from tegula._value_checks import check_below
 from tegula.compat.pto_kernels._conventions import fake_in_fp32, fake_like_first, product
 
 
@@ -25,11 +26,8 @@ def pto_swiglu(x: Tensor, dim: int = -1) -> Tensor:
 @native("pto_csr_gather", fake=fake_like_first)
 def pto_csr_gather(values: Tensor, indices: Tensor, x: Tensor, /) -> Tensor:
     """Returns values[i] * x[indices[i]], for values [m], x [n], and int32 or int64 indices [m] in [0, n)."""
-    # Otherwise this check is left to index_select.
-    if has_values(indices):
-        outside = indices[(indices < 0) | (indices.long() >= len(x))]
-        if len(outside):
-            refuse("pto_csr_gather", "indices", f"in [0, {len(x)})", int(outside[0]))
+    # Where it cannot read them, index_select checks.
+    check_below("pto_csr_gather", "indices", indices, x.shape[0])
     return (values.float() * x.index_select(0, indices).float()).to(values.dtype)
 
 

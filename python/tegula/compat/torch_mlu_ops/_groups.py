@@ -9,7 +9,8 @@ from torch.nn import functional as F
 from tegula._matmul import grouped_matmul
 from tegula._operator import check_out_dtype, refuse
 from tegula._quant_matmul import quant_matmul
-from tegula._routing import check_indices, moe_expand
+from tegula._routing import moe_expand
+from tegula._value_checks import check_indices
 from tegula.compat.torch_mlu_ops._arguments import deliver, expect_floats, expect_none, expect_shape
 from tegula.compat.torch_mlu_ops._routing import expect_integer_vector
 

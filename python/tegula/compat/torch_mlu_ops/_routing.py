@@ -7,7 +7,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from tegula._operator import refuse
-from tegula._routing import check_indices, moe_combine, moe_expand, moe_sort, moe_topk
+from tegula._routing import moe_combine, moe_expand, moe_sort, moe_topk
+from tegula._value_checks import check_indices
 from tegula.compat.torch_mlu_ops._activations import active
 from tegula.compat.torch_mlu_ops._arguments import deliver, expect_floats, expect_none, expect_one_of, expect_shape
 
