@@ -7,7 +7,7 @@ from torch.nn import functional as F
 from tegula._activation import activate
 from tegula._autograd import Backward
 from tegula._cuda import CudaKernel
-from tegula._operator import native, refuse
+from tegula._operator import check_float_type, native, refuse
 
 
 def _convolve(
@@ -96,8 +96,7 @@ def causal_conv1d_fn(
 def _check_receives(final_states_out: Tensor, states: Tensor) -> None:
     if not isinstance(final_states_out, Tensor):
         refuse("causal_conv1d_fn", "final_states_out", "a tensor", type(final_states_out).__name__)
-    if final_states_out.dtype not in (torch.float32, torch.bfloat16, torch.float16):
-        refuse("causal_conv1d_fn", "final_states_out", "float32, bfloat16 or float16", final_states_out.dtype)
+    check_float_type("causal_conv1d_fn", "final_states_out", final_states_out.dtype)
     if final_states_out.layout != torch.strided:
         refuse("causal_conv1d_fn", "final_states_out", "dense", final_states_out.layout)
     if any(stride == 0 and size > 1 for size, stride in zip(states.shape, final_states_out.stride(), strict=False)):

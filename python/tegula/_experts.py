@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from tegula._matmul import plain_product
-from tegula._operator import autocast_operand, check_out_dtype, native, refuse
+from tegula._operator import autocast_operand, check_float_type, native, refuse
 from tegula._packed_weight import PackedWeight, from_panels
 from tegula._routing import plain_combine, plain_sort
 from tegula._value_checks import check_indices
@@ -86,7 +86,7 @@ def fused_moe(
         out_dtype: The result's type; by default, x's.
     """
     if out_dtype is not None:
-        check_out_dtype("fused_moe", out_dtype)
+        check_float_type("fused_moe", "out_dtype", out_dtype)
     if torch._C._is_any_autocast_enabled():
         x = autocast_operand(x)
     for name, layout, weight in (("w1", "[E, 2 I, H]", w1), ("w2", "[E, H, I]", w2)):

@@ -10,11 +10,9 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from tegula import _native
-from tegula._operator import native, refuse, warn_once
+from tegula._operator import KERNEL_TYPES, native, refuse, warn_once
 
 Operand = Tensor | float
-
-_TYPES = (torch.float32, torch.bfloat16, torch.float16)
 
 
 def _cbrt(x: Tensor) -> Tensor:
@@ -92,11 +90,11 @@ def _result_type(tensors: list[Tensor]) -> torch.dtype:
 def _as_tensor(value: Operand, dtype: torch.dtype, device: torch.device) -> Tensor:
     """It keeps a float type of its own, so that a degree or a bound is not rounded to the other operand's."""
     if not isinstance(value, Tensor):
-        return torch.full((), value, dtype=torch.float64).to(device, torch.float32 if dtype in _TYPES else dtype)
+        return torch.full((), value, dtype=torch.float64).to(device, torch.float32 if dtype in KERNEL_TYPES else dtype)
     if value.dim() == 0 and value.is_cpu:
         value = value.to(device)
-    if dtype in _TYPES:
-        return value if value.dtype in _TYPES else value.float()
+    if dtype in KERNEL_TYPES:
+        return value if value.dtype in KERNEL_TYPES else value.float()
     return value.to(dtype)
 
 
@@ -137,7 +135,7 @@ def evaluate(name: str, out: Tensor | None = None, **operands: Any) -> Tensor:
     tensors, dtype = _promoted(name, operands)
     if len(tensors) == 2:
         tensors = _broadcast(name, list(operands)[1], *tensors)
-    if dtype not in _TYPES:
+    if dtype not in KERNEL_TYPES:
         warn_once(f"formulas of {dtype}", f"tegula.{name} has no kernel for {dtype}, so it runs as plain PyTorch", 4)
         return write_out(name, _on_pytorch(name, *tensors), out)
     return write_out(name, _OPERATORS[name](*tensors) if len(tensors) == 1 else _OPERATORS[name](*tensors, dtype), out)

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from tegula import _native
 from tegula._autograd import Arguments, Backward, empty_like_matrices
 from tegula._linear import MEMORY_BOUND_ROWS
-from tegula._operator import autocast_operand, check_out_dtype, native, on_pytorch, refuse
+from tegula._operator import autocast_operand, check_float_type, native, on_pytorch, refuse
 
 
 def plain_product(a: Tensor, b: Tensor, out_dtype: torch.dtype | None = None) -> Tensor:
@@ -52,7 +52,7 @@ def matmul(a: Tensor, b: Tensor, *, out_dtype: torch.dtype | None = None) -> Ten
     is a's type by default. Under autocast the operands are cast as for `torch.matmul`.
     """
     if out_dtype is not None:
-        check_out_dtype("matmul", out_dtype)
+        check_float_type("matmul", "out_dtype", out_dtype)
     if torch._C._is_any_autocast_enabled():
         a, b = autocast_operand(a), autocast_operand(b)
     if _suits_matrix_unit(a, b, out_dtype):

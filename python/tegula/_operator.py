@@ -20,6 +20,8 @@ from tegula._cuda import CudaKernel, declined, register_cuda_kernel
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+KERNEL_TYPES = (torch.float32, torch.bfloat16, torch.float16)
+
 
 class FallbackWarning(UserWarning):
     """Some work runs as plain PyTorch, and so more slowly than on Tegula's kernels."""
@@ -110,10 +112,11 @@ def refuse(operator: str, argument: str, requirement: str, got: object) -> NoRet
     raise ValueError(f"tegula.{operator}: {argument} must be {requirement}, got {got}")
 
 
-def check_out_dtype(operator: str, dtype: object) -> None:
+def check_float_type(operator: str, argument: str, dtype: torch.dtype | None) -> torch.dtype:
     """The dispatcher would take a number for a type, and C++ cannot name every type."""
-    if dtype not in (torch.float32, torch.bfloat16, torch.float16):
-        refuse(operator, "out_dtype", "float32, bfloat16 or float16", repr(dtype))
+    if dtype is None or dtype not in KERNEL_TYPES:
+        refuse(operator, argument, "float32, bfloat16 or float16", repr(dtype))
+    return dtype
 
 
 def _obstacle(arguments: tuple[Any, ...]) -> str | None:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from tegula._operator import check_out_dtype, native
+from tegula._operator import check_float_type, native
 
 
 @native("quant_matmul")
@@ -29,7 +29,7 @@ def quant_matmul(
     a_scale has a float for each row of a, as from `dynamic_quant`; b_scale and bias are [N]. The integer sums are exact
     for any K. The rest is fp32, and is rounded once to out_dtype.
     """
-    check_out_dtype("quant_matmul", out_dtype)
+    check_float_type("quant_matmul", "out_dtype", out_dtype)
     return _quant_matmul(a, b, a_scale, b_scale, bias, out_dtype)
 
 

@@ -12,8 +12,6 @@ from tegula._operator import Function, autocast_operand
 Sizes = int | Sequence[int]
 """One size for each dimension, or one for all."""
 
-KERNEL_TYPES = (torch.float32, torch.bfloat16, torch.float16)
-
 
 def listed(sizes: Sizes | None) -> list[int]:
     if sizes is None:

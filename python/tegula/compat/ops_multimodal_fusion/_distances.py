@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor
 
-from tegula._operator import native, under_transform
-from tegula.compat.ops_multimodal_fusion._arguments import KERNEL_TYPES
+from tegula._operator import KERNEL_TYPES, native, under_transform
 
 
 @native("pdist", fake=lambda x, _: x.new_empty(x.shape[0] * (x.shape[0] - 1) // 2))

@@ -7,8 +7,7 @@ from torch import Tensor
 
 import tegula
 from tegula import _elementwise, _npu, special
-from tegula._operator import refuse
-from tegula.compat.ops_multimodal_fusion._arguments import KERNEL_TYPES
+from tegula._operator import KERNEL_TYPES, refuse
 from tegula.compat.pto_kernels._general import pto_abs
 
 _STORAGE_TYPES = (torch.int8, torch.uint8, torch.int32)

@@ -9,9 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tegula import _npu
-from tegula._operator import native, refuse
+from tegula._operator import KERNEL_TYPES, native, refuse
 from tegula._value_checks import check_values
-from tegula.compat.ops_multimodal_fusion._arguments import KERNEL_TYPES, Sizes, follows_autocast, listed, long_indices
+from tegula.compat.ops_multimodal_fusion._arguments import Sizes, follows_autocast, listed, long_indices
 
 # A vector holds one pixel of several planes, so fewer of them would leave most of it empty.
 _FEWEST_PLANES = 8

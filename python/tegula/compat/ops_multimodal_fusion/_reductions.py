@@ -5,8 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from tegula._operator import native
-from tegula.compat.ops_multimodal_fusion._arguments import KERNEL_TYPES
+from tegula._operator import KERNEL_TYPES, native
 
 ValuesAndIndices = tuple[Tensor, Tensor]
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from torch import Tensor
 
-from tegula._operator import refuse
+from tegula._operator import check_float_type, refuse
 
 
 def expect_shape(operator: str, name: str, tensor: Tensor | None, shape: Sequence[int]) -> None:
@@ -15,8 +15,8 @@ def expect_shape(operator: str, name: str, tensor: Tensor | None, shape: Sequenc
 
 def expect_floats(operator: str, name: str, tensor: Tensor | None, shape: Sequence[int]) -> None:
     expect_shape(operator, name, tensor, shape)
-    if tensor is not None and (not tensor.is_floating_point() or tensor.element_size() not in (2, 4)):
-        refuse(operator, name, "float32, bfloat16 or float16", tensor.dtype)
+    if tensor is not None:
+        check_float_type(operator, name, tensor.dtype)
 
 
 def expect_one_of(operator: str, name: str, value: object, choices: Collection[object]) -> None:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 import tegula
-from tegula._operator import refuse
+from tegula._operator import check_float_type, refuse
 from tegula.compat.torch_mlu_ops._arguments import expect_floats
 
 
@@ -38,8 +38,7 @@ def flash_attention(
     block_tables: Tensor | None = None,
 ) -> Any:
     """Attention of a prompt, padded or packed. With block_tables, k and v are paged caches. It computes in fp32."""
-    if compute_dtype not in (torch.float32, torch.bfloat16, torch.float16):
-        refuse("flash_attention", "compute_dtype", "float32, bfloat16 or float16", compute_dtype)
+    check_float_type("flash_attention", "compute_dtype", compute_dtype)
     options: dict[str, Any] = dict(
         causal=is_causal,
         softmax_scale=softmax_scale,

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from tegula._matmul import grouped_matmul
-from tegula._operator import check_out_dtype, refuse
+from tegula._operator import check_float_type, refuse
 from tegula._quant_matmul import quant_matmul
 from tegula._routing import moe_expand
 from tegula._value_checks import check_indices
@@ -118,7 +118,7 @@ def smooth_quant_group_gemm(
     """
     name = "smooth_quant_group_gemm"
     expect_none(name, "quant_flag", quant_flag)
-    check_out_dtype(name, dtype)
+    check_float_type(name, "out_dtype", dtype)
     if a.dtype != torch.int8:
         refuse(name, "a", "int8", a.dtype)
     a = _gathered(name, a, expand_idx)

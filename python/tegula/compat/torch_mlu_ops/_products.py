@@ -6,7 +6,7 @@ from torch import Tensor
 from tegula import _matmul
 from tegula._activation import activate
 from tegula._linear import linear
-from tegula._operator import refuse
+from tegula._operator import check_float_type, refuse
 from tegula._quant_matmul import quant_matmul
 from tegula.compat.torch_mlu_ops._arguments import deliver, expect_floats, expect_none, expect_one_of
 
@@ -69,9 +69,7 @@ def _product(operator: str, a: Tensor, b: Tensor, a_scale: float | None, b_scale
 def _result_type(operator: str, dtype: torch.dtype | None, *others: Tensor | None) -> torch.dtype:
     """By default, that of the first float tensor."""
     dtype = dtype or next((x.dtype for x in others if x is not None and x.is_floating_point()), None)
-    if dtype is None or dtype not in (torch.float32, torch.bfloat16, torch.float16):
-        refuse(operator, "dtype", "float32, bfloat16 or float16", dtype)
-    return dtype
+    return check_float_type(operator, "dtype", dtype)
 
 
 def matmul(
