@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from tegula._fakes import fake_like_first
 from tegula._operator import native
 from tegula._value_checks import check_below
 
@@ -14,11 +15,7 @@ def _rows_for_tokens(table: Tensor, positions: Tensor | None, length: int) -> Te
     return table.index_select(0, positions.flatten()).view(*positions.shape, 1, table.shape[-1]).float()
 
 
-def _fake(x: Tensor, *_: object, **__: object) -> Tensor:
-    return x.new_empty(x.shape)
-
-
-@native("apply_rotary", fake=_fake)
+@native("apply_rotary", fake=fake_like_first)
 def apply_rotary(
     x: Tensor, cos: Tensor, sin: Tensor, *, positions: Tensor | None = None, interleaved: bool = False
 ) -> Tensor:

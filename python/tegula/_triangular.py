@@ -1,12 +1,13 @@
 """The inverse of a unit triangular matrix."""
 
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from torch import Tensor
 
 from tegula._autograd import Backward
 from tegula._cuda import CudaKernel
+from tegula._fakes import fake_like_first
 from tegula._operator import native
 
 Method = Literal["auto", "column_sweep", "recursive", "newton_schulz", "neumann"]
@@ -23,13 +24,9 @@ def plain_inverse(m: Tensor, upper: bool) -> Tensor:
     return inverse.to(m.dtype).contiguous()
 
 
-def _fake(m: Tensor, **_: Any) -> Tensor:
-    return m.new_empty(m.shape)
-
-
 @native(
     "unit_tri_inv",
-    fake=_fake,
+    fake=fake_like_first,
     backward=Backward("unit_tri_inv_backward", ("m",), uncopied=lambda _: ("m",)),
     cuda=CudaKernel(),
 )

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from tegula._operator import has_values, refuse
@@ -19,11 +18,6 @@ def per_axis(argument: Any, axes: int) -> Any:
     if isinstance(argument, Tensor | np.ndarray | np.generic):
         argument = argument.tolist()
     return [argument] * axes if isinstance(argument, int | float) else argument
-
-
-def size_from_values() -> Any:
-    """For a fake: a size that only the kernel can tell."""
-    return torch.library.get_ctx().new_dynamic_size()
 
 
 def check_different(operator: str, name: str, values: Tensor) -> None:

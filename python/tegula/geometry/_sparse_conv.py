@@ -9,9 +9,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tegula._autograd import Backward
+from tegula._fakes import unknown_size
 from tegula._operator import autocast_operand, native
 from tegula._value_checks import check_below
-from tegula.geometry._arguments import check_different, per_axis, size_from_values
+from tegula.geometry._arguments import check_different, per_axis
 from tegula.geometry._sites_plain import check_inside, keys_of, look_up, shifts_of, sites_of
 
 Sizes = Sequence[int]
@@ -35,7 +36,7 @@ def get_deconv_output_size(
 
 def _fake_pairs(indices: Tensor, _batch_size: int, _shape: Sizes, ksize: Sizes, *options: object) -> tuple[Tensor, ...]:
     (count, width), offsets, subm = indices.shape, math.prod(ksize), options[-2]
-    shapes = [(count if subm else size_from_values(), width), (offsets, 2, count), (offsets,)]
+    shapes = [(count if subm else unknown_size(indices), width), (offsets, 2, count), (offsets,)]
     return tuple(indices.new_empty(shape, dtype=torch.int32) for shape in shapes)
 
 

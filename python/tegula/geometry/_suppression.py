@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
+from tegula._fakes import unknown_size
 from tegula._operator import native, refuse
-from tegula.geometry._arguments import detached, size_from_values
+from tegula.geometry._arguments import detached
 from tegula.geometry._overlap_plain import flat_solids, footprints, overlap
 
 # The plain form holds about this many pairs' corners at a time.
@@ -28,7 +29,7 @@ def _survivors(operator: str, boxes: Tensor, scores: Tensor, threshold: float, l
 
 
 def _fake(boxes: Tensor, *_: object) -> Tensor:
-    return boxes.new_empty(size_from_values(), dtype=torch.int64)
+    return boxes.new_empty(unknown_size(boxes), dtype=torch.int64)
 
 
 @native("nms_rotated", fake=_fake)

@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tegula._fakes import unknown_size
 from tegula._operator import check_arguments, native
-from tegula.geometry._arguments import detached, per_axis, size_from_values
+from tegula.geometry._arguments import detached, per_axis
 
 
 def _grid_size(voxel_size: Sequence[float], coors_range: Sequence[float]) -> Tensor:
@@ -25,7 +26,7 @@ def _rank_among_equals(keys: Tensor) -> tuple[Tensor, Tensor]:
 def _fake(points: Tensor, _size: object, _range: object, max_points: int, max_voxels: int) -> list[Tensor]:
     if -1 in (max_points, max_voxels):
         return [points.new_empty(points.shape[0], 3, dtype=torch.int32)]
-    count = size_from_values()
+    count = unknown_size(points)
     voxels = points.new_empty(count, max_points, points.shape[1])
     return [voxels, points.new_empty(count, 3, dtype=torch.int32), points.new_empty(count, dtype=torch.int32)]
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from tegula._activation import swiglu
 from tegula._convolution import causal_conv1d_update
 from tegula._delta_rule import fused_recurrent_gated_delta_rule
+from tegula._fakes import fake_like_first
 from tegula._linear import MEMORY_BOUND_ROWS, _linear_packed, linear
 from tegula._norm import rms_norm_gated
 from tegula._operator import native, needs_gradients
@@ -71,7 +72,7 @@ def gated_mlp_step(x: Tensor, gate: Tensor, up: Tensor, down: Tensor, packing: S
     return to_down(swiglu(to_gate(x), to_up(x)))
 
 
-@native("gated_delta_step", fake=lambda x, *_: x.new_empty(x.shape), composite=True)
+@native("gated_delta_step", fake=fake_like_first, composite=True)
 def gated_delta_step(
     x: Tensor,
     qkv_weight: Tensor,

@@ -19,13 +19,6 @@ def listed(sizes: Sizes | None) -> list[int]:
     return list(sizes) if isinstance(sizes, Sequence) else [sizes]
 
 
-def unknown_size(x: Tensor) -> int:
-    """For the fake form of an operator whose result has a size that depends on values."""
-    if type(x) is Tensor:
-        raise NotImplementedError("tegula: the size of this result depends on values, and meta tensors have none")
-    return torch.library.get_ctx().new_dynamic_size()  # type: ignore[return-value]
-
-
 def long_indices(indices: Tensor) -> Tensor:
     """For the functions of PyTorch that take no int32."""
     return indices.long() if indices.dtype == torch.int32 else indices

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from tegula._fakes import unknown_size
 from tegula._operator import has_values, native, refuse
 from tegula._value_checks import check_between
-from tegula.compat.ops_multimodal_fusion._arguments import unknown_size
 
 
 def _fake_scalar(x: Tensor, *_: object) -> Tensor:

@@ -3,10 +3,11 @@
 import torch
 from torch import Tensor
 
+from tegula._fakes import fake_like_first, unknown_size
 from tegula._operator import has_values, native, refuse
 from tegula._sequences import sequence_bounds
 from tegula._value_checks import check_between
-from tegula.compat.ops_multimodal_fusion._arguments import follows_autocast, unknown_size
+from tegula.compat.ops_multimodal_fusion._arguments import follows_autocast
 
 
 def _lengths(name: str, values: Tensor, offsets: Tensor) -> Tensor:
@@ -41,7 +42,7 @@ def nested_remove_pad(padded: Tensor, lengths: Tensor) -> Tensor:
     return padded[torch.arange(padded.shape[1], device=padded.device) < lengths[:, None]]
 
 
-@native("nested_binary_op", fake=lambda values, *_: values.new_empty(values.shape))
+@native("nested_binary_op", fake=fake_like_first)
 def nested_binary_op(values: Tensor, offsets: Tensor, dense: Tensor, op_mode: int) -> Tensor:
     """Returns the rows of each segment b of values [T, D] plus (op_mode 0) or times (1) dense[b], for [B, 1, D]."""
     _lengths("nested_binary_op", values, offsets)

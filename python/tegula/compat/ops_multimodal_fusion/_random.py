@@ -7,18 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tegula._fakes import fake_like_first
 from tegula._operator import native, needs_gradients, warn_once
-
-
-def _like_parameter(parameter: Tensor, *_: object) -> Tensor:
-    return parameter.new_empty(parameter.shape)
 
 
 def _like_choices(weights: Tensor, num_samples: int, *_: object) -> Tensor:
     return weights.new_empty((*weights.shape[:-1], num_samples), dtype=torch.int64)
 
 
-def _sampler(name: str, fake: Callable[..., Tensor] = _like_parameter) -> Callable[..., Tensor]:
+def _sampler(name: str, fake: Callable[..., Tensor] = fake_like_first) -> Callable[..., Tensor]:
     def on_the_cpu(parameter: Tensor, *others: Any) -> Tensor:
         """PyTorch's own samplers would give other draws on each device."""
         if parameter.is_meta:

@@ -6,9 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from tegula._fakes import unknown_size
 from tegula._operator import native
 from tegula._value_checks import check_values
-from tegula.compat.ops_multimodal_fusion._arguments import follows_autocast, unknown_size
+from tegula.compat.ops_multimodal_fusion._arguments import follows_autocast
 from tegula.geometry import _fragments
 
 

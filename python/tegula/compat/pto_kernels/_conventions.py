@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from tegula._cuda import CudaKernel
+from tegula._fakes import fake_like_first
 from tegula._matmul import plain_product
 from tegula._operator import Function, native
 
@@ -43,11 +44,6 @@ def native_on_sequences(
         return cast(Function, call)
 
     return decorate
-
-
-def fake_like_first(*args: Any, **_: Any) -> Tensor:
-    first: Tensor = args[0]
-    return first.new_empty(first.shape)
 
 
 def fake_in_fp32(*args: Any, **_: Any) -> Tensor:

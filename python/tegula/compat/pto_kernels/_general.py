@@ -4,9 +4,10 @@ import torch
 from torch import Tensor
 
 from tegula._activation import swiglu
+from tegula._fakes import fake_like_first
 from tegula._operator import native
 from tegula._value_checks import check_below
-from tegula.compat.pto_kernels._conventions import fake_in_fp32, fake_like_first, product
+from tegula.compat.pto_kernels._conventions import fake_in_fp32, product
 
 
 @native("pto_abs")

@@ -6,17 +6,11 @@ import torch
 from torch import Tensor
 
 from tegula._cuda import CudaKernel
+from tegula._fakes import fake_like_first
 from tegula._operator import native
 from tegula._sequences import Chunks, sequence_bounds
 from tegula._triangular import identity_like, plain_inverse
-from tegula.compat.pto_kernels._conventions import (
-    ABSENT,
-    fake_in_fp32,
-    fake_like_first,
-    native_on_sequences,
-    product,
-    unless_absent,
-)
+from tegula.compat.pto_kernels._conventions import ABSENT, fake_in_fp32, native_on_sequences, product, unless_absent
 
 
 @native("pto_tri_inv", fake=fake_like_first, cuda=CudaKernel())
