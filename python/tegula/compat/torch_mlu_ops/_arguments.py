@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
+import torch
 from torch import Tensor
 
 from tegula._operator import check_float_type, refuse
@@ -17,6 +18,11 @@ def expect_floats(operator: str, name: str, tensor: Tensor | None, shape: Sequen
     expect_shape(operator, name, tensor, shape)
     if tensor is not None:
         check_float_type(operator, name, tensor.dtype)
+
+
+def expect_integer_vector(operator: str, name: str, tensor: Tensor) -> None:
+    if tensor.dim() != 1 or tensor.dtype not in (torch.int32, torch.int64):
+        refuse(operator, name, "a vector of int32 or int64", f"{tensor.dtype} {list(tensor.shape)}")
 
 
 def expect_one_of(operator: str, name: str, value: object, choices: Collection[object]) -> None:

@@ -11,8 +11,13 @@ from tegula._operator import check_float_type, refuse
 from tegula._quant_matmul import quant_matmul
 from tegula._routing import moe_expand
 from tegula._value_checks import check_indices
-from tegula.compat.torch_mlu_ops._arguments import deliver, expect_floats, expect_none, expect_shape
-from tegula.compat.torch_mlu_ops._routing import expect_integer_vector
+from tegula.compat.torch_mlu_ops._arguments import (
+    deliver,
+    expect_floats,
+    expect_integer_vector,
+    expect_none,
+    expect_shape,
+)
 
 
 def _gathered(operator: str, a: Tensor, expand_idx: Tensor | None) -> Tensor:

@@ -2,7 +2,6 @@
 
 import sys
 
-import torch
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -10,7 +9,14 @@ from tegula._operator import refuse
 from tegula._routing import moe_combine, moe_expand, moe_sort, moe_topk
 from tegula._value_checks import check_indices
 from tegula.compat.torch_mlu_ops._activations import active
-from tegula.compat.torch_mlu_ops._arguments import deliver, expect_floats, expect_none, expect_one_of, expect_shape
+from tegula.compat.torch_mlu_ops._arguments import (
+    deliver,
+    expect_floats,
+    expect_integer_vector,
+    expect_none,
+    expect_one_of,
+    expect_shape,
+)
 
 
 def _topk(
@@ -92,11 +98,6 @@ def moe_gen_idx(expert_id: Tensor, expert_num: int) -> tuple[Tensor, Tensor, Ten
     tokens, rows, offs = moe_sort(expert_id, expert_num)
     sums = F.pad(offs, (1, 0))
     return tokens, rows.flatten(), sums.diff(), sums
-
-
-def expect_integer_vector(operator: str, name: str, tensor: Tensor) -> None:
-    if tensor.dim() != 1 or tensor.dtype not in (torch.int32, torch.int64):
-        refuse(operator, name, "a vector of int32 or int64", f"{tensor.dtype} {list(tensor.shape)}")
 
 
 def _local_rows(operator: str, sums: Tensor | None, start: int, size: int, total: int) -> range:
