@@ -21,15 +21,19 @@ INSTRUCTION_SETS: dict[str, tuple[int, tuple[str, ...]]] = {
     "avx512": (64, (*_AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl")),
 }
 # The emitter has already vectorised, and Triton's integers wrap.
-_FLAGS: tuple[str, ...] = (
+_FLAGS = (
     "-std=c++20",
     "-O2",
     "-fno-tree-vectorize",
     "-fwrapv",
     "-fno-strict-aliasing",
     "-ffp-contract=off",
+    "-fno-math-errno",
+    "-fPIC",
+    "-fvisibility=hidden",
+    "-w",
+    "-Wno-psabi",
 )
-_FLAGS += ("-fno-math-errno", "-fPIC", "-fvisibility=hidden", "-w", "-Wno-psabi")
 
 
 def active_instruction_set() -> str:

@@ -15,7 +15,7 @@ from tegula.triton._library import Argument, Launch
 
 _ALL_BITS = 2**64 - 1
 _MOST_PROGRAMS = 2**31 - 1
-_FLOAT_TYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
+_HALF_TYPES = {"f16": torch.float16, "bf16": torch.bfloat16}
 
 
 def _flattened(name: str, kind: Any, value: Any) -> Iterator[tuple[str, Any]]:
@@ -52,8 +52,8 @@ def _converter(kind: str) -> Callable[[Any], int]:
     if kind == "f32":
         # Unlike struct, this lets a large number become infinite.
         return lambda value: int.from_bytes(ctypes.c_float(value), "little")
-    if kind in _FLOAT_TYPES:
-        return lambda value: int(torch.tensor(value, dtype=_FLOAT_TYPES[kind]).view(torch.int16)) & _ALL_BITS
+    if kind in _HALF_TYPES:
+        return lambda value: int(torch.tensor(value, dtype=_HALF_TYPES[kind]).view(torch.int16)) & _ALL_BITS
     return lambda value: int(value) & _ALL_BITS
 
 

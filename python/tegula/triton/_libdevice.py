@@ -29,9 +29,9 @@ _TYPES = {
     "int": tl.int32,
     "uint": tl.uint32,
     "ll": tl.int64,
+    "longlong": tl.int64,
     "ull": tl.uint64,
 }
-_TYPES["longlong"] = tl.int64
 _ROUNDINGS = {"rn": "rint", "rz": "trunc", "rd": "floor", "ru": "ceil"}
 
 
