@@ -1,5 +1,6 @@
 """Where tuning results and compiled kernels are kept."""
 
+import functools
 import hashlib
 import os
 import tempfile
@@ -15,6 +16,37 @@ def cache_folder() -> Path:
     return Path(os.path.expanduser(folder))  # noqa: PTH111
 
 
+def digest(*parts: bytes) -> str:
+    """A file's name, from all that its content depends on."""
+    return hashlib.sha256(b"\0".join(parts)).hexdigest()[:24]
+
+
+@functools.cache
+def _own_folder() -> tempfile.TemporaryDirectory[str]:
+    """It lasts as long as the process."""
+    return tempfile.TemporaryDirectory(prefix="tegula-", ignore_cleanup_errors=True)
+
+
+def writable(folder: Path) -> Path:
+    """That folder of the cache, or a stand-in if the cache is read-only."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        folder = Path(_own_folder().name, folder.name)
+        folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def write_at_once(path: Path, content: bytes) -> None:
+    """It appears whole or not at all, since another process may be reading it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as beside:
+        staged = Path(beside, path.name)
+        staged.write_bytes(content)
+        staged.replace(path)
+
+
 def _sealed(content: bytes) -> bytes:
     return content + hashlib.sha256(content).digest()
 
@@ -26,9 +58,4 @@ def is_intact(library: Path) -> bool:
 
 
 def publish(library: Path, content: bytes) -> None:
-    """It appears whole or not at all."""
-    library.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=library.parent) as beside:
-        staged = Path(beside, library.name)
-        staged.write_bytes(_sealed(content))
-        staged.replace(library)
+    write_at_once(library, _sealed(content))

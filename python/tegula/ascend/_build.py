@@ -1,6 +1,5 @@
 """Builds one kernel file for the simulator: once for each kind of core, and then into one object."""
 
-import hashlib
 import json
 import re
 import tempfile
@@ -9,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tegula import _native
-from tegula._cache import cache_folder, is_intact, publish
+from tegula._cache import cache_folder, digest, is_intact, publish
 from tegula._compiler import CompileError, Compiler, run_tool
 from tegula.ascend._launchers import find_launchers
 from tegula.ascend._launches import rewrite
@@ -82,7 +81,7 @@ class Unit:
             for core in kinds.cores()
         }
         builder = b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py")))
-        self.digest = hashlib.sha256(builder + _bytes(repr((compiler, kinds, debug, self._sources)))).hexdigest()[:24]
+        self.digest = digest(builder, _bytes(repr((compiler, kinds, debug, self._sources))))
 
     def _run(self, verb: str, core: Core, *words: str | Path, folder: Path | None = None) -> str:
         try:

@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import hashlib
 import math
 import struct
 from collections.abc import Callable, Sequence
@@ -12,10 +11,10 @@ import torch
 from triton.runtime.errors import OutOfResources
 
 from tegula import _native, _npu
-from tegula._cache import cache_folder
+from tegula._cache import cache_folder, digest, writable, write_at_once
 from tegula.ascend import _programs
 from tegula.ascend._simulator import Region
-from tegula.triton import _build, _library
+from tegula.triton import _library
 from tegula.triton._launcher import Launcher
 
 # Triton's name for each architecture, with a chip of it and the bytes of UB that are not the vendor's library's.
@@ -35,8 +34,8 @@ def translate(ttir: str, architecture: str) -> _library.AscendKernel:
 @functools.cache
 def entry_point(source: bytes, architecture: str) -> int:
     """The file stays in the cache, since the checker's findings name its lines."""
-    path = _build.writable(cache_folder() / "triton" / "ascend") / f"{hashlib.sha256(source).hexdigest()[:24]}.cpp"
-    _build.write_at_once(path, source)
+    path = writable(cache_folder() / "triton" / "ascend") / f"{digest(source)}.cpp"
+    write_at_once(path, source)
     library = _programs.build(path.absolute(), ARCHITECTURES[architecture][0], [_native.installed_file("kernels")])
     return _programs.launcher_in(library)
 

@@ -2,14 +2,13 @@
 
 import ctypes
 import functools
-import hashlib
 import tempfile
 from pathlib import Path
 
 from filelock import FileLock
 
 from tegula import _native
-from tegula._cache import cache_folder, is_intact, publish
+from tegula._cache import cache_folder, digest, is_intact, publish, writable
 from tegula._compiler import Compiler, find_compiler, run_tool
 
 _AVX2 = ("-mavx2", "-mfma", "-mf16c")
@@ -44,10 +43,6 @@ def lanes(instruction_set: str) -> int:
     return INSTRUCTION_SETS[instruction_set][0] // 4
 
 
-def _digest(*parts: bytes) -> str:
-    return hashlib.sha256(b"\0".join(parts)).hexdigest()[:24]
-
-
 @functools.cache
 def own_digest() -> str:
     """Of all of Tegula that a compiled kernel depends on."""
@@ -59,7 +54,7 @@ def own_digest() -> str:
         *sorted(headers),
         *sorted(Path(__file__).parent.glob("*.py")),
     ]
-    return _digest(*(file.read_bytes() for file in files))
+    return digest(*(file.read_bytes() for file in files))
 
 
 def _command(compiler: Compiler, instruction_set: str) -> list[str]:
@@ -82,36 +77,12 @@ def _precompiled_header(folder: Path, command: list[str]) -> Path:
     return header
 
 
-@functools.cache
-def _own_folder() -> tempfile.TemporaryDirectory[str]:
-    """It lasts as long as the process."""
-    return tempfile.TemporaryDirectory(prefix="tegula-", ignore_cleanup_errors=True)
-
-
-def writable(folder: Path) -> Path:
-    """That folder of the cache, or a stand-in if the cache is read-only."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError:
-        folder = Path(_own_folder().name, folder.name)
-        folder.mkdir(parents=True, exist_ok=True)
-    return folder
-
-
-def write_at_once(path: Path, content: bytes) -> None:
-    """Another process may be reading it."""
-    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-        file.write(content)
-    Path(file.name).replace(path)
-
-
 def build(source: str, instruction_set: str) -> bytes:
     """A shared library. The lock only spares other processes the same work."""
     compiler = find_compiler()
     command = _command(compiler, instruction_set)
-    folder = (cache_folder() / "triton" / _digest(repr((compiler, command, own_digest())).encode())).absolute()
-    library = folder / f"{_digest(source.encode())}.so"
+    folder = (cache_folder() / "triton" / digest(repr((compiler, command, own_digest())).encode())).absolute()
+    library = folder / f"{digest(source.encode())}.so"
     if is_intact(library):
         return library.read_bytes()
     library = writable(folder) / library.name
