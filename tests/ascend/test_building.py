@@ -80,6 +80,11 @@ def test_a_build_outlives_its_cache(source, cache, monkeypatch):
     assert answer(source) == 1
 
 
+def test_a_cache_that_cannot_be_written_is_done_without(source, cache):
+    cache.parent.touch()  # Permissions would not stop root.
+    assert answer(source) == 1
+
+
 @pytest.mark.parametrize("deletes_cache", [False, True])
 def test_a_finding_names_a_file_with_any_name(source, cache, deletes_cache):
     source.write_text(

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tegula import _native
-from tegula._cache import cache_folder, digest, is_intact, publish
+from tegula._cache import cache_folder, digest, is_intact, publish, writable
 from tegula._compiler import CompileError, Compiler, run_tool
 from tegula.ascend._launchers import find_launchers
 from tegula.ascend._launches import rewrite
@@ -146,7 +146,7 @@ class Unit:
         library = folder / f"{self.digest}.so"
         if is_intact(library):
             return library
-        folder.mkdir(parents=True, exist_ok=True)
+        library = writable(folder) / library.name
         from filelock import FileLock  # It would slow every import of Tegula.
 
         # The work is done elsewhere, since the cache may be deleted meanwhile.
