@@ -1,12 +1,18 @@
 #include <algorithm>
 
 #include "core/executor.h"
+#include "core/portable.h"
 #include "geometry/boxes/strip_index.h"
-#include "geometry/portable.h"
 #include "geometry/rows.h"
 
-namespace tegula::geometry {
+namespace tegula::portable {
 namespace {
+
+using geometry::Box;
+using geometry::FloatRows;
+using geometry::read_boxes;
+using geometry::StripIndex;
+using geometry::Vector;
 
 constexpr Index kPointsWorthATask = 2048;
 
@@ -32,19 +38,15 @@ void find_in_scene(const MatrixView& points, const MatrixView& box_rows, const T
   });
 }
 
-void find_boxes(const PointsInBoxesParams& params) {
+}  // namespace
+
+void points_in_boxes(const PointsInBoxesParams& params) {
   for (Index scene = 0; scene < params.points.sizes[0]; ++scene) {
     find_in_scene(params.points.select(0, scene).matrix(), params.boxes.select(0, scene).matrix(),
                   params.out.select(0, scene));
   }
 }
 
-}  // namespace
-}  // namespace tegula::geometry
+}  // namespace tegula::portable
 
-namespace tegula {
-
-constinit const Kernel<PointsInBoxesParams> points_in_boxes = {"points_in_boxes",
-                                                               geometry::on_every_isa(geometry::find_boxes)};
-
-}  // namespace tegula
+TEGULA_PORTABLE_KERNEL(points_in_boxes);

@@ -1,12 +1,16 @@
 #include <algorithm>
 
 #include "core/executor.h"
+#include "core/portable.h"
 #include "geometry/boxes/strip_index.h"
-#include "geometry/portable.h"
 #include "tile/tile.h"
 
-namespace tegula::geometry {
+namespace tegula::portable {
 namespace {
+
+using geometry::Box;
+using geometry::read_boxes;
+using geometry::StripIndex;
 
 constexpr Index kPairsWorthATask = 512;
 
@@ -41,18 +45,15 @@ void measure_all(const BoxOverlapsParams& params, Boxes first, Boxes second) {
   });
 }
 
-void measure(const BoxOverlapsParams& params) {
+}  // namespace
+
+void box_overlaps(const BoxOverlapsParams& params) {
   Scratch scratch;
   const Boxes first = read_boxes(scratch, params.first.matrix(), params.format);
   const Boxes second = read_boxes(scratch, params.second.matrix(), params.format);
   (params.out.rank == 1 ? measure_aligned : measure_all)(params, first, second);
 }
 
-}  // namespace
-}  // namespace tegula::geometry
+}  // namespace tegula::portable
 
-namespace tegula {
-
-constinit const Kernel<BoxOverlapsParams> box_overlaps = {"box_overlaps", geometry::on_every_isa(geometry::measure)};
-
-}  // namespace tegula
+TEGULA_PORTABLE_KERNEL(box_overlaps);

@@ -4,12 +4,17 @@
 #include <string>
 
 #include "core/error.h"
+#include "core/portable.h"
 #include "geometry/boxes/strip_index.h"
-#include "geometry/portable.h"
 #include "geometry/rows.h"
 
-namespace tegula::geometry {
+namespace tegula::portable {
 namespace {
+
+using geometry::Box;
+using geometry::FloatRows;
+using geometry::read_boxes;
+using geometry::StripIndex;
 
 struct Entry {
   float score;
@@ -28,7 +33,9 @@ std::span<const Entry> best_first(Scratch& scratch, const SuppressBoxesParams& p
   return {entries, entries + scores.size()};
 }
 
-void suppress(const SuppressBoxesParams& params) {
+}  // namespace
+
+void suppress_boxes(const SuppressBoxesParams& params) {
   Scratch scratch;
   const std::span<const Entry> order = best_first(scratch, params);
   const Index count = std::ssize(order);
@@ -62,12 +69,6 @@ void suppress(const SuppressBoxesParams& params) {
   std::copy_n(kept, kept_count, static_cast<Index*>(params.allocate(kept_count).data));
 }
 
-}  // namespace
-}  // namespace tegula::geometry
+}  // namespace tegula::portable
 
-namespace tegula {
-
-constinit const Kernel<SuppressBoxesParams> suppress_boxes = {"suppress_boxes",
-                                                              geometry::on_every_isa(geometry::suppress)};
-
-}  // namespace tegula
+TEGULA_PORTABLE_KERNEL(suppress_boxes);

@@ -3,12 +3,14 @@
 #include <algorithm>
 
 #include "core/executor.h"
+#include "core/portable.h"
 #include "geometry/point_cloud/kernel.h"
-#include "geometry/portable.h"
 #include "geometry/rows.h"
 
-namespace tegula::geometry {
+namespace tegula::portable {
 namespace {
+
+using geometry::FloatRows;
 
 constexpr Index kBlock = 1024;
 
@@ -32,7 +34,9 @@ void project_block(const ProjectPointsParams& params, Index camera, Range points
   tile::store({params.pixels.matrix().at(points.begin, 0), params.pixels.dtype, 1, pixels.cols}, pixels);
 }
 
-void project(const ProjectPointsParams& params) {
+}  // namespace
+
+void project_points(const ProjectPointsParams& params) {
   const Index count = params.points.sizes[0];
   parallel_ranges(count, kElementsWorthATask, [&](Range some) {
     const Index per_camera = count / params.matrices.sizes[0];
@@ -45,12 +49,6 @@ void project(const ProjectPointsParams& params) {
   });
 }
 
-}  // namespace
-}  // namespace tegula::geometry
+}  // namespace tegula::portable
 
-namespace tegula {
-
-constinit const Kernel<ProjectPointsParams> project_points = {"project_points",
-                                                              geometry::on_every_isa(geometry::project)};
-
-}  // namespace tegula
+TEGULA_PORTABLE_KERNEL(project_points);

@@ -4,13 +4,19 @@
 #include <cstring>
 
 #include "core/executor.h"
+#include "core/portable.h"
 #include "geometry/cell_table.h"
 #include "geometry/point_cloud/kernel.h"
-#include "geometry/portable.h"
 #include "geometry/rows.h"
 
-namespace tegula::geometry {
+namespace tegula::portable {
 namespace {
+
+using geometry::CellTable;
+using geometry::copy_row;
+using geometry::FloatRows;
+using geometry::prefer_huge_pages;
+using geometry::take_large;
 
 using Cell = std::array<std::int32_t, 3>;  // z, y, x
 
@@ -43,15 +49,6 @@ Cell cell_with_key(const VoxelGrid& grid, Index key) {
           static_cast<std::int32_t>(key % grid.cells[0])};
 }
 
-void locate(const LocatePointsParams& params) {
-  Scratch scratch;
-  const FloatRows xyz = coordinates(scratch, params.points);
-  auto* cells = static_cast<Cell*>(params.cells.data);
-  parallel_ranges(xyz.size(), kElementsWorthATask, [&](Range some) {
-    for (Index point = some.begin; point < some.end; ++point) cells[point] = cell_of(params.grid, xyz, point);
-  });
-}
-
 // Replaces each point's key by its row among all the voxels' points, or by kNowhere.
 void assign_rows(std::span<Index> places, CellTable& table, std::int32_t* counts, Index max_points) {
   CellTable::for_each_batch({0, std::ssize(places)}, [&](Range some) {
@@ -68,7 +65,18 @@ void assign_rows(std::span<Index> places, CellTable& table, std::int32_t* counts
   });
 }
 
-void gather(const VoxelizeParams& params) {
+}  // namespace
+
+void locate_points(const LocatePointsParams& params) {
+  Scratch scratch;
+  const FloatRows xyz = coordinates(scratch, params.points);
+  auto* cells = static_cast<Cell*>(params.cells.data);
+  parallel_ranges(xyz.size(), kElementsWorthATask, [&](Range some) {
+    for (Index point = some.begin; point < some.end; ++point) cells[point] = cell_of(params.grid, xyz, point);
+  });
+}
+
+void voxelize(const VoxelizeParams& params) {
   const VoxelGrid& grid = params.grid;
   const MatrixView points = params.points.matrix();
   Scratch scratch;
@@ -104,12 +112,7 @@ void gather(const VoxelizeParams& params) {
   });
 }
 
-}  // namespace
-}  // namespace tegula::geometry
+}  // namespace tegula::portable
 
-namespace tegula {
-
-constinit const Kernel<LocatePointsParams> locate_points = {"locate_points", geometry::on_every_isa(geometry::locate)};
-constinit const Kernel<VoxelizeParams> voxelize = {"voxelize", geometry::on_every_isa(geometry::gather)};
-
-}  // namespace tegula
+TEGULA_PORTABLE_KERNEL(locate_points);
+TEGULA_PORTABLE_KERNEL(voxelize);

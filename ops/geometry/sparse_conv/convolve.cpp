@@ -8,13 +8,15 @@
 
 #include "core/error.h"
 #include "core/executor.h"
+#include "core/portable.h"
 #include "gemm/gemm.h"
-#include "geometry/portable.h"
 #include "geometry/rows.h"
 #include "geometry/sparse_conv/kernel.h"
 
-namespace tegula::geometry {
+namespace tegula::portable {
 namespace {
+
+using geometry::copy_row;
 
 // An offset reaches only a part of a block, which must still be rows enough to repay reading its filter.
 constexpr Index kBlockRows = 512;
@@ -168,12 +170,14 @@ void find_filter_gradients(const TensorView& d_filters, const MatrixView& featur
   });
 }
 
-void forward(const IndiceConvParams& params) {
+}  // namespace
+
+void indice_conv(const IndiceConvParams& params) {
   Scratch scratch;
   convolve(params.out.matrix(), params.features.matrix(), params.filters, checked_lists(scratch, params));
 }
 
-void backward(const IndiceConvBackwardParams& params) {
+void indice_conv_backward(const IndiceConvBackwardParams& params) {
   const MatrixView d_out = params.forward.out.matrix();
   Scratch scratch;
   const PairLists lists = checked_lists(scratch, params.forward);
@@ -183,7 +187,7 @@ void backward(const IndiceConvBackwardParams& params) {
   convolve(params.d_features.matrix(), d_out, params.forward.filters.transposed(1, 2), lists);
 }
 
-void forward_gathered(const GatheredConvParams& params) {
+void gathered_conv(const GatheredConvParams& params) {
   constexpr const char* kOp = "gathered_indice_conv";
   const Index rows = params.rows.sizes[0];
   const Index count = params.filters.sizes[0];
@@ -207,16 +211,8 @@ void forward_gathered(const GatheredConvParams& params) {
   convolve(params.out.matrix(), params.rows.matrix(), params.filters, lists);
 }
 
-}  // namespace
-}  // namespace tegula::geometry
+}  // namespace tegula::portable
 
-namespace tegula {
-
-using geometry::on_every_isa;
-
-constinit const Kernel<IndiceConvParams> indice_conv = {"indice_conv", on_every_isa(geometry::forward)};
-constinit const Kernel<IndiceConvBackwardParams> indice_conv_backward = {"indice_conv_backward",
-                                                                         on_every_isa(geometry::backward)};
-constinit const Kernel<GatheredConvParams> gathered_conv = {"gathered_conv", on_every_isa(geometry::forward_gathered)};
-
-}  // namespace tegula
+TEGULA_PORTABLE_KERNEL(indice_conv);
+TEGULA_PORTABLE_KERNEL(indice_conv_backward);
+TEGULA_PORTABLE_KERNEL(gathered_conv);

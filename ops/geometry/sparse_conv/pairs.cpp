@@ -8,13 +8,16 @@
 
 #include "core/error.h"
 #include "core/executor.h"
+#include "core/portable.h"
 #include "geometry/cell_table.h"
-#include "geometry/portable.h"
 #include "geometry/rows.h"
 #include "geometry/sparse_conv/kernel.h"
 
-namespace tegula::geometry {
+namespace tegula::portable {
 namespace {
+
+using geometry::CellTable;
+using geometry::kMostRows;
 
 constexpr Index kNowhere = CellTable::kNowhere;
 // Most neighbours of a site are absent.
@@ -254,7 +257,9 @@ class PairFinder {
   std::int32_t* const counts_;
 };
 
-void find_pairs(const IndicePairsParams& params) {
+}  // namespace
+
+void indice_pairs(const IndicePairsParams& params) {
   constexpr const char* kOp = "get_indice_pairs";
   const Index count = params.sites.sizes[0];
   Scratch scratch;
@@ -281,7 +286,7 @@ void find_pairs(const IndicePairsParams& params) {
   }
 }
 
-void find_neighbours(const NeighbourRowsParams& params) {
+void neighbour_rows(const NeighbourRowsParams& params) {
   constexpr const char* kOp = "get_indice_pairs_subm_lookup";
   const Index listed = params.keys.sizes[0];
   Scratch scratch;
@@ -315,15 +320,7 @@ void find_neighbours(const NeighbourRowsParams& params) {
   });
 }
 
-}  // namespace
-}  // namespace tegula::geometry
+}  // namespace tegula::portable
 
-namespace tegula {
-
-using geometry::on_every_isa;
-
-constinit const Kernel<IndicePairsParams> indice_pairs = {"indice_pairs", on_every_isa(geometry::find_pairs)};
-constinit const Kernel<NeighbourRowsParams> neighbour_rows = {"neighbour_rows",
-                                                              on_every_isa(geometry::find_neighbours)};
-
-}  // namespace tegula
+TEGULA_PORTABLE_KERNEL(indice_pairs);
+TEGULA_PORTABLE_KERNEL(neighbour_rows);
