@@ -101,8 +101,6 @@ class Module {
   // With one result.
   Op* new_op(std::string name, std::vector<Value*> operands, Type result, const Op& near);
 
-  std::size_t value_count() const { return values_.size(); }
-
   std::vector<Op*> functions;
   // The public one.
   Op& kernel() const;

@@ -40,7 +40,6 @@ class Terms {
   Term constant(Index number);
   Term scalar(const Value* value);
   Term add(Term a, Term b);
-  Term subtract(Term a, Term b) { return add(a, multiply(b, constant(-1))); }
   Term multiply(Term a, Term b);
   Term quotient(Term a, Term b);
   Term min(Term a, Term b);
