@@ -118,6 +118,22 @@ void walk(const Region& region, FunctionRef<void(Op&)> visit) {
   }
 }
 
+void replace_each(const Region& region, FunctionRef<void(Op*, std::vector<Op*>&)> replace) {
+  for (Block* block : region) {
+    std::vector<Op*> ops;
+    for (Op* op : block->ops) {
+      for (const Region& inner : op->regions) replace_each(inner, replace);
+      replace(op, ops);
+    }
+    block->ops = std::move(ops);
+  }
+}
+
+void swap_results(Op& a, Op& b) {
+  std::swap(a.results, b.results);
+  std::swap(a.result()->producer, b.result()->producer);
+}
+
 Value* Module::new_value(Type type, Op* producer) {
   return &values_.emplace_back(Value{static_cast<int>(values_.size()), std::move(type), producer});
 }

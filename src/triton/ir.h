@@ -86,6 +86,10 @@ Index parse_integer(std::string_view text);
 
 // Each op before those in its regions.
 void walk(const Region& region, FunctionRef<void(Op&)> visit);
+// Each op after those in its regions. `replace` appends to `ops` whatever takes its place, which may include itself.
+void replace_each(const Region& region, FunctionRef<void(Op* op, std::vector<Op*>& ops)> replace);
+// Of two ops with one result each. Whatever used one op's result then uses the other's.
+void swap_results(Op& a, Op& b);
 
 // Owns everything, so that the rest can be plain pointers.
 class Module {

@@ -164,22 +164,14 @@ class CarriedOffsets {
 
 // Inner loops first, so that an outer one sees what they add.
 void carry_offsets(Module& module, const Region& region) {
-  for (Block* block : region) {
-    std::vector<Op*> ops;
-    for (Op* op : block->ops) {
-      for (const Region& inner : op->regions) carry_offsets(module, inner);
-      if (op->name != "scf.for") {
-        ops.push_back(op);
-        continue;
-      }
-      CarriedOffsets loop(module, *op);
-      loop.run();
-      ops.insert(ops.end(), loop.before.begin(), loop.before.end());
-      ops.push_back(op);
-      ops.insert(ops.end(), loop.after.begin(), loop.after.end());
-    }
-    block->ops = std::move(ops);
-  }
+  replace_each(region, [&](Op* op, std::vector<Op*>& ops) {
+    if (op->name != "scf.for") return ops.push_back(op);
+    CarriedOffsets loop(module, *op);
+    loop.run();
+    ops.insert(ops.end(), loop.before.begin(), loop.before.end());
+    ops.push_back(op);
+    ops.insert(ops.end(), loop.after.begin(), loop.after.end());
+  });
 }
 
 bool accumulates_narrow_floats(const Op& op) {
@@ -193,27 +185,18 @@ bool accumulates_narrow_floats(const Op& op) {
 
 // A GPU adds in a tree. One after another, a bf16 sum of ones would stop at 256.
 void widen_totals(Module& module, const Region& region) {
-  for (Block* block : region) {
-    std::vector<Op*> ops;
-    for (Op* op : block->ops) {
-      for (const Region& inner : op->regions) widen_totals(module, inner);
-      if (!accumulates_narrow_floats(*op)) {
-        ops.push_back(op);
-        continue;
-      }
-      const auto wide = [](const Value* value) { return Type{.element = Scalar::f32, .shape = value->type.shape}; };
-      Op* widening = module.new_op("arith.extf", {op->operand(0)}, wide(op->operand(0)), *op);
-      Op* rounding = module.new_op("arith.truncf", {}, wide(op->result()), *op);
-      std::swap(op->results, rounding->results);
-      std::swap(op->result()->producer, rounding->result()->producer);
-      op->operands = widening->results;
-      rounding->operands = op->results;
-      for (Value* argument : op->body().arguments) argument->type.element = Scalar::f32;
-      op->body().ops.front()->result()->type.element = Scalar::f32;
-      ops.insert(ops.end(), {widening, op, rounding});
-    }
-    block->ops = std::move(ops);
-  }
+  replace_each(region, [&](Op* op, std::vector<Op*>& ops) {
+    if (!accumulates_narrow_floats(*op)) return ops.push_back(op);
+    const auto wide = [](const Value* value) { return Type{.element = Scalar::f32, .shape = value->type.shape}; };
+    Op* widening = module.new_op("arith.extf", {op->operand(0)}, wide(op->operand(0)), *op);
+    Op* rounding = module.new_op("arith.truncf", {}, wide(op->result()), *op);
+    swap_results(*op, *rounding);
+    op->operands = widening->results;
+    rounding->operands = op->results;
+    for (Value* argument : op->body().arguments) argument->type.element = Scalar::f32;
+    op->body().ops.front()->result()->type.element = Scalar::f32;
+    ops.insert(ops.end(), {widening, op, rounding});
+  });
 }
 
 }  // namespace

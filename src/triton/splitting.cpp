@@ -17,16 +17,11 @@ class Unsharing {
   explicit Unsharing(Module& module) : module_(module) {}
 
   void run(const Region& region) {
-    for (Block* block : region) {
-      std::vector<Op*> ops;
-      for (Op* op : block->ops) {
-        for (const Region& inner : op->regions) run(inner);
-        twins_.clear();
-        if (op->name == "tt.expand_dims") op->operands.at(0) = twin_of(op->operand(0), ops, 0);
-        ops.push_back(op);
-      }
-      block->ops = std::move(ops);
-    }
+    replace_each(region, [&](Op* op, std::vector<Op*>& ops) {
+      twins_.clear();
+      if (op->name == "tt.expand_dims") op->operands.at(0) = twin_of(op->operand(0), ops, 0);
+      ops.push_back(op);
+    });
   }
 
  private:
@@ -185,29 +180,23 @@ class Axes {
 
 // Each of these ranges keeps its users, and starts further on in the second part.
 void offset_ranges(Module& module, const Region& region, const std::set<const Op*>& ranges, int bit) {
-  for (Block* block : region) {
-    std::vector<Op*> ops;
-    for (Op* op : block->ops) {
-      for (const Region& inner : op->regions) offset_ranges(module, inner, ranges, bit);
-      ops.push_back(op);
-      if (!ranges.contains(op)) continue;
-      const Type type = op->result()->type;
-      const auto append = [&](std::string_view name, std::vector<Value*> operands, const Type& result) {
-        return ops.emplace_back(module.new_op(std::string(name), std::move(operands), result, *op));
-      };
-      Op* which = append(kPartBit, {}, type.scalar());
-      Op* length = append("arith.constant", {}, type.scalar());
-      which->attributes["bit"] = std::to_string(bit);
-      length->attributes["value"] = std::to_string(type.shape.at(0));
-      Op* offset = append("arith.muli", {which->result(), length->result()}, type.scalar());
-      Op* offsets = append("tt.splat", offset->results, type);
-      Op* sum = append("arith.addi", {}, type);
-      std::swap(op->results, sum->results);
-      std::swap(op->result()->producer, sum->result()->producer);
-      sum->operands = {op->result(), offsets->result()};
-    }
-    block->ops = std::move(ops);
-  }
+  replace_each(region, [&](Op* op, std::vector<Op*>& ops) {
+    ops.push_back(op);
+    if (!ranges.contains(op)) return;
+    const Type type = op->result()->type;
+    const auto append = [&](std::string_view name, std::vector<Value*> operands, const Type& result) {
+      return ops.emplace_back(module.new_op(std::string(name), std::move(operands), result, *op));
+    };
+    Op* which = append(kPartBit, {}, type.scalar());
+    Op* length = append("arith.constant", {}, type.scalar());
+    which->attributes["bit"] = std::to_string(bit);
+    length->attributes["value"] = std::to_string(type.shape.at(0));
+    Op* offset = append("arith.muli", {which->result(), length->result()}, type.scalar());
+    Op* offsets = append("tt.splat", offset->results, type);
+    Op* sum = append("arith.addi", {}, type);
+    swap_results(*op, *sum);
+    sum->operands = {op->result(), offsets->result()};
+  });
 }
 
 }  // namespace
