@@ -57,4 +57,10 @@ bool is_idle(const Op& op) {
 
 bool writes_memory(const Op& op) { return op.name == "tt.store" || op.name.starts_with("tt.atomic_"); }
 
+std::vector<Value*> initial_values(const Op& loop) {
+  constexpr std::size_t kBoundsAndStep = 3;
+  if (loop.operands.size() < kBoundsAndStep + loop.results.size()) loop.refuse("has too few operands");
+  return {loop.operands.begin() + kBoundsAndStep, loop.operands.end()};
+}
+
 }  // namespace tegula::triton

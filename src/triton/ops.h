@@ -20,6 +20,14 @@ using AxisMap = std::vector<std::optional<std::size_t>>;
 // For the views that only add, drop, repeat or reorder whole axes.
 std::optional<AxisMap> axis_map(const Op& op);
 
+// An arith.constant, or a ub.poison, for which any constant will do.
+inline bool is_constant(const Op& op) { return op.name == "arith.constant" || op.name == "ub.poison"; }
+
+// All its elements are one scalar or one literal.
+inline bool is_splat(const Value* value) {
+  return value->comes_from("tt.splat") || value->comes_from("arith.constant");
+}
+
 // A constant, and not -0.
 bool is_zero(const Value* value);
 
@@ -30,5 +38,8 @@ bool is_idle(const Op& op);
 bool writes_memory(const Op& op);
 
 inline bool is_loop(const Op& op) { return op.name == "scf.for" || op.name == "scf.while"; }
+
+// What an scf.for carries into its first turn.
+std::vector<Value*> initial_values(const Op& loop);
 
 }  // namespace tegula::triton

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "triton/ops.h"
 #include "triton/parser.h"
 
 namespace tegula::triton {
@@ -98,10 +99,6 @@ class CarriedOffsets {
   }
 
  private:
-  static bool is_uniform(const Value* value) {
-    return value->comes_from("tt.splat") || value->comes_from("arith.constant");
-  }
-
   // The uniform tensors that one turn adds to a carried value, or none if it does anything else.
   std::vector<Value*> steps_of(std::size_t place) const {
     std::vector<Value*> steps;
@@ -110,8 +107,8 @@ class CarriedOffsets {
       if (!value->type.is_tensor() || !(value->comes_from("tt.addptr") || value->comes_from("arith.addi"))) return {};
       Value* step = value->producer->operand(1);
       value = value->producer->operand(0);
-      if (!is_uniform(step) && value->type.element != Scalar::pointer) std::swap(value, step);
-      if (!is_uniform(step)) return {};
+      if (!is_splat(step) && value->type.element != Scalar::pointer) std::swap(value, step);
+      if (!is_splat(step)) return {};
       steps.push_back(step);
     }
     return steps;
@@ -203,7 +200,7 @@ void widen_totals(Module& module, const Region& region) {
 
 void prepare(Module& module) {
   Op& kernel = module.kernel();
-  kernel.body();
+  kernel.body();  // It throws if there is none.
   kernel.regions = {Inliner(module).copy(kernel.regions.front(), 0)};
   carry_offsets(module, kernel.regions.front());
   widen_totals(module, kernel.regions.front());

@@ -67,7 +67,7 @@ std::string Emitter::lane(const Value* value, const Position& position, Lanes& l
 
 std::string Emitter::compute_lane(const Value* value, const Position& position, Lanes& lanes) {
   const Op& op = *value->producer;
-  if (op.name == "arith.constant" || op.name == "ub.poison") return constant(op);
+  if (is_constant(op)) return constant(op);
   if (op.name == "tt.splat") return scalar(op.operand(0));
   if (op.name == "tt.make_range") return cat("i32(", op.integer("start"), " + ", position.at(0), ')');
   const Shape& from = op.operand(0)->type.shape;

@@ -139,7 +139,7 @@ void Emitter::emit_scalar(const Op& op) {
     operands.reserve(op.operands.size());
     for (const Value* operand : op.operands) operands.push_back(scalar(operand));
     name = apply(op, operands);
-  } else if (op.name == "arith.constant" || op.name == "ub.poison") {
+  } else if (is_constant(op)) {
     name = constant(op);
   } else if (op.name == "tt.get_program_id" || op.name == "tt.get_num_programs") {
     const char axis = "xyz"[std::clamp<Index>(op.integer("axis"), 0, 2)];
@@ -227,8 +227,7 @@ void Emitter::emit_for(const Op& op) {
     if (is_made_here && !tiles_.contains(next) && fusion_.last_use(carried) <= fusion_.start(*next->producer))
       alias(next, carried);
   }
-  op.operand(op.results.size() + 2);
-  assign(op.results, Values(op.operands.begin() + 3, op.operands.end()));
+  assign(op.results, initial_values(op));
 
   const char* type = held_type(counter->type.element);
   const std::string& index = scalars_[counter] = out_.fresh("n");

@@ -28,6 +28,8 @@ const char* binary_instruction(const Op& op) {
                                                                                                : nullptr;
 }
 
+bool is_one_number(const Value* value) { return is_splat(value) || value->comes_from("ub.poison"); }
+
 bool is_wide(const Value* value) { return bytes_of(value->type.element) == 8; }
 
 bool is_vector_op(const Op& op) {
@@ -119,8 +121,7 @@ Emitter::View Emitter::view_of(const Value* value) const {
     if (!map) break;
     for (auto& axis : axes) axis = axis ? map->at(*axis) : std::nullopt;
   }
-  const bool is_uniform =
-      source->comes_from("tt.splat") || source->comes_from("arith.constant") || source->comes_from("ub.poison");
+  const bool is_uniform = is_one_number(source);
   if (is_uniform || (source != value && count_of(source->type.shape) == 1 && !axes.empty()))
     return {Kind::uniform, source};
   const bool has_all = std::all_of(axes.begin(), axes.end(), [](const auto& axis) { return axis.has_value(); });
@@ -133,7 +134,7 @@ Emitter::View Emitter::view_of(const Value* value) const {
 std::string Emitter::uniform(const Value* source) {
   Lanes lanes;
   const Position first(source->type.shape.size(), "0");
-  if (source->comes_from("tt.splat") || source->comes_from("arith.constant") || source->comes_from("ub.poison")) {
+  if (is_one_number(source)) {
     return compute_lane(source, first, lanes);
   }
   gather_tiles(source, lanes, false);

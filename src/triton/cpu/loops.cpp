@@ -114,7 +114,7 @@ Lanes Emitter::evaluate(const Value* value, const Position& position, Memo& memo
 
 Lanes Emitter::compute(const Value* value, const Position& position, Memo& memo) {
   const Op& op = *value->producer;
-  if (op.name == "arith.constant" || op.name == "ub.poison") return {constant(op)};
+  if (is_constant(op)) return {constant(op)};
   if (op.name == "tt.splat") return scalars_.at(op.operand(0));
   if (op.name == "tt.make_range") {
     const auto& [index, width] = position.at(0);

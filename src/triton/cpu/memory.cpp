@@ -4,6 +4,7 @@
 #include <array>
 
 #include "triton/cpu/emitter.h"
+#include "triton/ops.h"
 
 namespace tegula::triton::cpu {
 namespace {
@@ -16,8 +17,6 @@ std::vector<std::size_t> long_axes(const Shape& shape) {
   }
   return axes;
 }
-
-bool is_uniform(const Value* value) { return value->comes_from("arith.constant") || value->comes_from("tt.splat"); }
 
 }  // namespace
 
@@ -127,7 +126,7 @@ void Emitter::emit_load(const Op& op) {
     const auto scope = out_.scope();
     describe_access(op, mask, type.element);
     const bool has_one_fill =
-        other == nullptr || (is_uniform(other) && fusion_.is_fused(other) && type.element != Scalar::i1);
+        other == nullptr || (is_splat(other) && fusion_.is_fused(other) && type.element != Scalar::i1);
     Memo memo;
     if (has_one_fill) {
       out_.line("const ", element, " fill = ", other != nullptr ? evaluate(other, {}, memo).text : "0", ';');

@@ -126,7 +126,7 @@ void Emitter::emit_scalar(const Op& op) {
   }
   Memo memo;
   std::string value;
-  if (op.name == "arith.constant" || op.name == "ub.poison") {
+  if (is_constant(op)) {
     value = constant(op);
   } else if (op.name == "tt.get_program_id" || op.name == "tt.get_num_programs") {
     value = cat(op.name == "tt.get_program_id" ? "program.id[" : "program.grid[",
@@ -238,8 +238,7 @@ void Emitter::emit_for(const Op& op) {
         next->producer != nullptr && std::count(body.ops.begin(), body.ops.end(), next->producer) > 0;
     if (is_made_here && !fusion_.is_fused(next) && !is_loop(*next->producer)) tiles_.emplace(next, tiles_.at(result));
   }
-  op.operand(carried.size() + 2);
-  assign(carried, Values(op.operands.begin() + 3, op.operands.end()));
+  assign(carried, initial_values(op));
 
   const std::string index = out_.fresh("n");
   scalars_[counter] = {index};
