@@ -20,6 +20,10 @@ const std::map<std::string_view, const char*> kOnIntegers = {
     {"addi", "add"}, {"subi", "sub"}, {"muli", "mul"}, {"maxsi", "maximum"}, {"minsi", "minimum"}};
 const std::map<std::string_view, const char*> kOnTruths = {{"andi", "minimum"}, {"ori", "maximum"}};
 
+// MLIR's numbers for the predicates that the vector pipe has. The unsigned ones follow the signed.
+enum IntegerPredicate : std::uint8_t { kEqual, kUnequal, kLess, kAtMost, kGreater, kAtLeast };
+constexpr Index kFirstOrdered = 1, kLastOrdered = 5, kUnorderedOrUnequal = 13;
+
 const char* binary_instruction(const Op& op) {
   const Scalar type = op.result()->type.element;
   const auto& table = is_float(type) ? kOnFloats : type == Scalar::i1 ? kOnTruths : kOnIntegers;
@@ -38,9 +42,11 @@ bool is_vector_op(const Op& op) {
   const std::string name = short_name(op);
   const Scalar from = op.operand(0)->type.element, to = op.result()->type.element;
   if (is_wide(op.result()) || std::any_of(op.operands.begin(), op.operands.end(), is_wide)) return false;
-  if (name == "cmpi") return from != Scalar::i1 && op.integer("predicate") < 6;
-  if (name == "cmpf")
-    return (op.integer("predicate") >= 1 && op.integer("predicate") <= 5) || op.integer("predicate") == 13;
+  if (name == "cmpi") return from != Scalar::i1 && op.integer("predicate") <= kAtLeast;
+  if (name == "cmpf") {
+    const Index predicate = op.integer("predicate");
+    return (predicate >= kFirstOrdered && predicate <= kLastOrdered) || predicate == kUnorderedOrUnequal;
+  }
   if (from == Scalar::i1 && name != "select" && to != Scalar::i1) return name == "extui" || name == "uitofp";
   if (name == "fptosi") return to == Scalar::i32;
   return name == "extsi" || kOthers.contains(name) || binary_instruction(op) != nullptr || function_of(op);
@@ -234,13 +240,14 @@ Emitter::Tile Emitter::compute_comparison(const Op& op, const Tile& into) {
   constexpr std::array kModes = {"", "EQ", "GT", "GE", "LT", "LE"};
   const Index predicate = op.integer("predicate");
   const bool of_floats = op.name == "arith.cmpf";
-  const bool is_negated = of_floats ? predicate == 13 : predicate == 1 || predicate == 2 || predicate == 4;
+  const bool is_negated = of_floats ? predicate == kUnorderedOrUnequal
+                                    : predicate == kUnequal || predicate == kLess || predicate == kGreater;
   const Tile a = tile_of(op.operand(0));
   Tile b = tile_of(op.operand(1));
-  if (!of_floats && predicate >= 2) {
+  if (!of_floats && predicate >= kLess) {
     const Tile extreme = target(op.operand(0)->type, nullptr, {&b});
-    out_.line(predicate == 2 || predicate == 5 ? "maximum(" : "minimum(", extreme->name, ", ", a->name, ", ", b->name,
-              ");");
+    out_.line(predicate == kLess || predicate == kAtLeast ? "maximum(" : "minimum(", extreme->name, ", ", a->name, ", ",
+              b->name, ");");
     b = extreme;
   }
   Tile to = target(op.result()->type, into, {&a, &b});
