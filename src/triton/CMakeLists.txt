@@ -2,7 +2,8 @@
 
 add_library(tegula_triton_compiler OBJECT
   addresses.cpp fusion.cpp ir.cpp ops.cpp parser.cpp rewrites.cpp splitting.cpp terms.cpp host/maths.cpp
-  ascend/compile.cpp ascend/expressions.cpp ascend/lanes.cpp ascend/memory.cpp ascend/statements.cpp ascend/vectors.cpp
+  ascend/compile.cpp ascend/expressions.cpp ascend/lanes.cpp ascend/memory.cpp ascend/statements.cpp ascend/tiles.cpp
+  ascend/vectors.cpp
   cpu/collectives.cpp cpu/expressions.cpp cpu/loops.cpp cpu/memory.cpp cpu/products.cpp cpu/statements.cpp
   cpu/streams.cpp)
 target_include_directories(tegula_triton_compiler PUBLIC "${PROJECT_SOURCE_DIR}/src")

@@ -78,11 +78,15 @@ class Emitter {
   std::string declare(std::string_view type, const std::string& value, bool is_const = true);
   const std::string& scalar(const Value* value) const { return scalars_.at(value); }
 
-  // vectors.cpp
+  // tiles.cpp
   Tile temporary(const Type& type);
   Tile room(const char* type, Index bytes);
   Tile spare(const Type& type) { return room("Spare", Layout(type).bytes()); }
   Tile mask_room(const Type& type);
+  Tile target(const Type& type, const Tile& into, std::initializer_list<const Tile*> operands);
+  Tile copied(Tile tile, const Tile& into);
+
+  // vectors.cpp
   View view_of(const Value* value) const;
   std::string uniform(const Value* source);
   bool has_instructions(const Value* value) const;
@@ -93,8 +97,6 @@ class Emitter {
   Tile compute_binary(const Op& op, const char* instruction, const Tile& into);
   Tile compute_comparison(const Op& op, const Tile& into);
   Tile compute_other(const Op& op, const Tile& into);
-  Tile target(const Type& type, const Tile& into, std::initializer_list<const Tile*> operands);
-  Tile copied(Tile tile, const Tile& into);
   void call_function(const Op& op, const Type& type, const Tile& to, const Tile& x);
   bool reduce_on_vectors(const Op& op);
 
