@@ -3,6 +3,7 @@
 // The functions that are no single instruction. The result may be the operand, and the spare tiles are overwritten.
 
 #include "core/activation.h"
+#include "npu/math.h"
 #include "npu/triton/tiles.h"
 
 namespace tegula::npu::triton {
@@ -85,18 +86,6 @@ AICORE inline void tanh(X to, X x, X square, X tail) {
     add(tail, tail, static_cast<float>(2 * level + 1));
   }
   div(to, to, tail);
-}
-
-// Lowest power first, from the first power on.
-template <class X, class... Higher>
-AICORE inline void times_polynomial(X to, X x, float lowest, Higher... higher) {
-  if constexpr (sizeof...(higher) == 0) {
-    mul(to, x, lowest);
-  } else {
-    times_polynomial(to, x, higher...);
-    add(to, to, lowest);
-    mul(to, to, x);
-  }
 }
 
 // By the normal distribution's tail, so its error is relative to 1.
