@@ -5,6 +5,7 @@
 
 #include "core/executor.h"
 #include "experts/moe/kernel.h"
+#include "simd/across_lanes.h"
 #include "simd/math.h"
 #include "tile/rows.h"
 #include "tile/tile.h"
@@ -18,20 +19,10 @@ using simd::kLanes;
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
-template <int Distance>
-constexpr int partner(int lane) {
-  return lane ^ Distance;
-}
-
 // Puts the greatest lane in every lane.
-template <int Distance = kLanes / 2, class Vector>
+template <class Vector>
 TEGULA_INLINE Vector greatest(Vector x) {
-  if constexpr (Distance == 0) {
-    return x;
-  } else {
-    const Vector other = simd::shuffle<partner<Distance>>(x, x);
-    return greatest<Distance / 2>(other > x ? other : x);
-  }
+  return simd::reduce(x, [](Vector own, Vector other) { return other > own ? other : own; });
 }
 
 // Hands out the places of some floats from the greatest down. It keeps them as integers in the same order, which leaves

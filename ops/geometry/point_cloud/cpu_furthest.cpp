@@ -23,21 +23,6 @@ struct Candidate {
   std::int32_t index;
 };
 
-template <int Distance>
-constexpr int opposite(int lane) {
-  return lane ^ Distance;
-}
-
-// Leaves the result in every lane.
-template <int Distance = kLanes / 2, class Choose>
-TEGULA_INLINE I32 reduce(I32 x, Choose choose) {
-  if constexpr (Distance == 0) {
-    return x;
-  } else {
-    return reduce<Distance / 2>(choose(x, simd::shuffle<opposite<Distance>>(x, x)), choose);
-  }
-}
-
 // Distances are not negative, so their bits compare as integers, which is quicker.
 template <int Count>
 TEGULA_INLINE Candidate furthest_of(const float* distances, const std::int32_t* indices) {
@@ -45,12 +30,12 @@ TEGULA_INLINE Candidate furthest_of(const float* distances, const std::int32_t* 
   const auto lower = [](I32 a, I32 b) { return a < b ? a : b; };
   I32 most{};
   TEGULA_UNROLL for (int lane = 0; lane < Count; lane += kLanes) most = higher(most, simd::load<I32>(distances + lane));
-  most = reduce(most, higher);
+  most = simd::reduce(most, higher);
   I32 first = I32{} + PointTree::kNoPoint;
   TEGULA_UNROLL for (int lane = 0; lane < Count; lane += kLanes) {
     first = simd::load<I32>(distances + lane) == most ? lower(first, simd::load<I32>(indices + lane)) : first;
   }
-  return {simd::bits_as<F32>(most)[0], reduce(first, lower)[0]};
+  return {simd::bits_as<F32>(most)[0], simd::reduce(first, lower)[0]};
 }
 
 class Sampler {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "geometry/point_cloud/point_tree.h"
-#include "simd/vector.h"
+#include "simd/across_lanes.h"
 
 namespace tegula::TEGULA_ISA {
 
@@ -9,6 +9,7 @@ using geometry::PointTree;
 using simd::F32;
 using simd::I32;
 using simd::kLanes;
+using simd::lanes_where;
 
 // Squared distances from one position, for a vector of a leaf's points or of a node's boxes. Both take the same steps,
 // and rounding is monotonic, so a box is never further than a point in it. Pruning therefore changes no result.
@@ -39,14 +40,5 @@ class Probe {
 
   std::array<F32, 3> at_;
 };
-
-// A bit for each of `Count` lanes. `test` compares the vector that starts at the lane that it is given.
-template <int Count, class Test>
-TEGULA_INLINE std::uint32_t lanes_where(Test test) {
-  const simd::U32 own_bit = 1 << __builtin_convertvector(simd::lane_numbers(), simd::U32);
-  simd::U32 bits{};
-  TEGULA_UNROLL for (int lane = 0; lane < Count; lane += kLanes) bits |= test(lane) ? own_bit << lane : 0;
-  return simd::sum(bits);
-}
 
 }  // namespace tegula::TEGULA_ISA

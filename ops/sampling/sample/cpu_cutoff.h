@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <limits>
 
+#include "simd/across_lanes.h"
 #include "tile/stream.h"
 
 namespace tegula::TEGULA_ISA {
@@ -42,14 +43,10 @@ TEGULA_INLINE float largest_in(const Packet& packet) {
 
 // Bit i says whether logits[i], in a packet, lies in [low, high].
 TEGULA_INLINE std::uint32_t lanes_within(const float* logits, float low, float high) {
-  using simd::U32;
-  const U32 lane_bits = (U32{} + 1) << __builtin_convertvector(simd::lane_numbers(), U32);
-  U32 bits{};
-  TEGULA_UNROLL for (int first = 0; first < kPacketLength; first += simd::kLanes) {
-    const simd::F32 x = simd::load(logits + first);
-    bits |= ((x >= low) & (x <= high)) ? lane_bits << first : U32{};
-  }
-  return simd::sum(bits);
+  return simd::lanes_where<kPacketLength>([=](int lane) {
+    const simd::F32 x = simd::load(logits + lane);
+    return (x >= low) & (x <= high);
+  });
 }
 
 // Calls visit(index) for each token whose logit lies in [low, high], in order.
