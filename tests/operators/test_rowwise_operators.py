@@ -73,3 +73,9 @@ def test_a_quantising_norm_gives_the_bits_of_dynamic_quant(norm, types):
     got = getattr(tegula, f"{norm}_quant")(x, weight, residual=residual)
     assert len(got) == 3
     assert all(map(same_bits, got, want))
+
+
+@pytest.mark.parametrize("norm", [tegula.rms_norm, tegula.layer_norm])
+def test_a_refusal_shows_a_tiny_number(norm):
+    with pytest.raises(ValueError, match="eps must be at least 0, got -1e-08"):
+        norm(torch.ones(2, 8), eps=-1e-8)

@@ -144,3 +144,8 @@ def test_logits_that_need_gradients_still_reach_the_kernel():
 def test_a_compiled_call_draws_afresh():
     compiled = torch.compile(lambda logits: tegula.sample(logits, top_k=50), fullgraph=True, backend="aot_eager")
     assert not torch.equal(compiled(torch.zeros(64, 100)), compiled(torch.zeros(64, 100)))
+
+
+def test_a_refusal_shows_a_tiny_number():
+    with pytest.raises(ValueError, match=r"top_p must be in \[0, 1\], got -1e-08"):
+        tegula.sample(torch.zeros(1, 4), top_p=torch.tensor([-1e-8]))

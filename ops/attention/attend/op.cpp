@@ -3,6 +3,7 @@
 
 #include "attention/attend/kernel.h"
 #include "attention/paged_cache/op_checks.h"
+#include "core/number_text.h"
 #include "torch/call.h"
 
 namespace tegula::bridge {
@@ -78,7 +79,7 @@ void apply_options(Call& call, AttentionParams& params, const Options& options, 
   if (!std::isfinite(params.scale)) call.refuse("softmax_scale", "finite", std::to_string(params.scale));
   params.softcap = static_cast<float>(options.softcap);
   if (!(options.softcap == 0 || (params.softcap > 0 && std::isnormal(params.softcap)))) {
-    call.refuse("softcap", "0, or positive and finite", std::to_string(options.softcap));
+    call.refuse("softcap", "0, or positive and finite", number_text(options.softcap));
   }
   if (options.window_left < -1 || options.window_right < -1) {
     call.refuse("window_size", "two sizes from 0 up, or -1", to_text({options.window_left, options.window_right}));

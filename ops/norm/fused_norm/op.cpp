@@ -2,6 +2,7 @@
 #include <tuple>
 #include <vector>
 
+#include "core/number_text.h"
 #include "norm/fused_norm/kernel.h"
 #include "torch/call.h"
 
@@ -29,9 +30,9 @@ std::vector<Tensor> normalise(Call call, const Tensor& x, const Norm& norm) {
   call.expect_floats("weight", norm.weight, channels);
   call.expect_floats("bias", norm.bias, channels);
   call.expect_floats("smooth", norm.smooth, channels);
-  if (!(norm.eps >= 0)) call.refuse("eps", "at least 0", std::to_string(norm.eps));
+  if (!(norm.eps >= 0)) call.refuse("eps", "at least 0", number_text(norm.eps));
   if (!norm.weight && norm.weight_offset != 0) {
-    call.refuse("weight_offset", "0 without a weight", std::to_string(norm.weight_offset));
+    call.refuse("weight_offset", "0 without a weight", number_text(norm.weight_offset));
   }
 
   FusedNormParams params;

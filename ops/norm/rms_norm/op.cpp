@@ -1,3 +1,4 @@
+#include "core/number_text.h"
 #include "norm/rms_norm/kernel.h"
 #include "torch/call.h"
 
@@ -12,8 +13,8 @@ RmsNormParams norm_params(Call& call, const Tensor& x, const OptionalTensor& gat
   const Shape shape = shape_of(x);
   call.expect_floats("gate", gate, shape);
   call.expect_floats("weight", weight, {shape.back()});
-  if (!(eps >= 0)) call.refuse("eps", "at least 0", std::to_string(eps));
-  if (!weight && weight_offset != 0) call.refuse("weight_offset", "0 without a weight", std::to_string(weight_offset));
+  if (!(eps >= 0)) call.refuse("eps", "at least 0", number_text(eps));
+  if (!weight && weight_offset != 0) call.refuse("weight_offset", "0 without a weight", number_text(weight_offset));
   if (activation != "silu" && activation != "sigmoid")
     call.refuse("activation", "'silu' or 'sigmoid'", '\'' + activation + '\'');
   return {call.rows(x),

@@ -8,6 +8,7 @@
 
 #include "core/error.h"
 #include "core/executor.h"
+#include "core/number_text.h"
 #include "sampling/sample/cpu_cutoff.h"
 #include "sampling/sample/kernel.h"
 #include "simd/math.h"
@@ -172,7 +173,7 @@ const float* checked_values(Scratch& scratch, const char* name, const TensorView
   tile::load(values, option.matrix());
   for (Index row = 0; row < values.cols; ++row) {
     if (const float value = values.data[row]; !(value >= 0 && value <= most)) {
-      refuse("sample", name, most == 1 ? "in [0, 1]" : "finite and at least 0", std::to_string(value));
+      refuse("sample", name, most == 1 ? "in [0, 1]" : "finite and at least 0", number_text(value));
     }
   }
   return values.data;
