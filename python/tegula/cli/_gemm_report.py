@@ -14,10 +14,12 @@ from tegula.gemm.product import Product
 from tegula.gemm.tuner import Result, Trial
 
 _SHOWN = 10
+CASE_COLUMNS = ("operation", "description", "m", "n", "k", "A", "B", "C", "group_count", "slicing", "batch")
 # Those of CATLASS's tuner come first.
 _COLUMNS = (
-    *("case_id", "task_duration(us)", "device_id", "operation", "description", "m", "n", "k", "A", "B", "C"),
-    *("group_count", "slicing", "batch", "status", "samples", "workspace(bytes)", "reason"),
+    *("case_id", "task_duration(us)", "device_id"),
+    *CASE_COLUMNS,
+    *("status", "samples", "workspace(bytes)", "reason"),
 )
 _DECISIONS = {
     "stored": "The first is stored.",
@@ -41,10 +43,15 @@ def _microseconds(trial: Trial) -> str:
     return f"{(trial.seconds or 0) * 1e6:.3f}"
 
 
-def _csv_row(product: Product, trial: Trial) -> list[object]:
-    measured = [_microseconds(trial), 0, "Gemm", trial.instance.name, product.m, product.n, product.k]
+def case_cells(product: Product, instance_name: str) -> list[object]:
+    """What a row of a CSV file holds under CASE_COLUMNS."""
     items = ["", "none", product.items] if product.slicing == "none" else [product.items, product.slicing, ""]
-    return [*measured, *product.operands, *items, trial.status, trial.samples, trial.workspace, trial.reason]
+    return ["Gemm", instance_name, product.m, product.n, product.k, *product.operands, *items]
+
+
+def _csv_row(product: Product, trial: Trial) -> list[object]:
+    facts = trial.status, trial.samples, trial.workspace, trial.reason
+    return [_microseconds(trial), 0, *case_cells(product, trial.instance.name), *facts]
 
 
 def _trial_json(trial: Trial | None) -> dict[str, Any] | None:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tegula.ascend._target import Chip
+from tegula.cli._gemm_report import CASE_COLUMNS, case_cells
 from tegula.cli._gemm_tune import output_path, products_of
 from tegula.cli._shared import new_table, print_json, print_report, progress_bar
 from tegula.cli.errors import CommandError
@@ -16,7 +17,7 @@ from tegula.gemm.request import takes
 from tegula.gemm.workload import Workload, memory_needed
 
 _SHOWN = 10
-_COLUMNS = ("case_id", "operation", "description", "m", "n", "k", "A", "B", "C", "group_count", "slicing", "batch")
+_COLUMNS = ("case_id", *CASE_COLUMNS, "status", "bytes_loaded", "bytes_stored", "reason")
 _NOTICE = "Run on the simulator, which knows no times. Nothing is stored."
 
 _Results = dict[Product, list[Trial]]
@@ -27,13 +28,10 @@ def _write_csv(path: Path, results: _Results) -> None:
     try:
         with path.open("w", newline="", encoding="utf-8") as file:
             writer = csv.writer(file, lineterminator="\n")
-            writer.writerow([*_COLUMNS, "status", "bytes_loaded", "bytes_stored", "reason"])
+            writer.writerow(_COLUMNS)
             for case, (product, trial) in enumerate(rows, 1):
-                items = (
-                    ["", "none", product.items] if product.slicing == "none" else [product.items, product.slicing, ""]
-                )
                 facts = trial.status, trial.bytes_loaded, trial.bytes_stored, trial.reason
-                writer.writerow([case, "Gemm", trial.instance.name, *product[:3], *product.operands, *items, *facts])
+                writer.writerow([case, *case_cells(product, trial.instance.name), *facts])
     except OSError as error:
         raise CommandError(f"cannot write {path}: {error.strerror}") from None
 
