@@ -3,7 +3,9 @@
 import torch
 from torch import Tensor
 
-from tegula._operator import has_values, native, refuse
+from tegula._fakes import fake_like_first
+from tegula._operator import native
+from tegula._value_checks import check_below
 
 
 def _rows_for_tokens(table: Tensor, positions: Tensor | None, length: int) -> Tensor:
@@ -13,11 +15,7 @@ def _rows_for_tokens(table: Tensor, positions: Tensor | None, length: int) -> Te
     return table.index_select(0, positions.flatten()).view(*positions.shape, 1, table.shape[-1]).float()
 
 
-def _fake(x: Tensor, *_: object, **__: object) -> Tensor:
-    return x.new_empty(x.shape)
-
-
-@native("apply_rotary", fake=_fake)
+@native("apply_rotary", fake=fake_like_first)
 def apply_rotary(
     x: Tensor, cos: Tensor, sin: Tensor, *, positions: Tensor | None = None, interleaved: bool = False
 ) -> Tensor:
@@ -27,11 +25,9 @@ def apply_rotary(
     interleaved. cos and sin are tables [P, R / 2], in which positions, [B, S] or [T], name each token's row; without
     them token s takes row s. In place of positions, the tables may hold a row for each token: [B or 1, S, R / 2].
     """
-    # Otherwise this check is left to index_select.
-    if positions is not None and has_values(positions):
-        outside = positions[(positions < 0) | (positions.long() >= len(cos))]
-        if len(outside):
-            refuse("apply_rotary", "positions", f"in [0, {len(cos)})", int(outside[0]))
+    # Where it cannot read them, index_select checks.
+    if positions is not None:
+        check_below("apply_rotary", "positions", positions, cos.shape[0])
     pairs = cos.shape[-1]
     cos, sin = (_rows_for_tokens(table, positions, x.shape[-3]) for table in (cos, sin))
     front, rest = x[..., : 2 * pairs].float(), x[..., 2 * pairs :]

@@ -1,4 +1,4 @@
-// Tiles, and the vector pipe's work on them.
+// The vector pipe's work on tiles.
 
 #include <algorithm>
 #include <array>
@@ -20,6 +20,10 @@ const std::map<std::string_view, const char*> kOnIntegers = {
     {"addi", "add"}, {"subi", "sub"}, {"muli", "mul"}, {"maxsi", "maximum"}, {"minsi", "minimum"}};
 const std::map<std::string_view, const char*> kOnTruths = {{"andi", "minimum"}, {"ori", "maximum"}};
 
+// MLIR's numbers for the predicates that the vector pipe has. The unsigned ones follow the signed.
+enum IntegerPredicate : std::uint8_t { kEqual, kUnequal, kLess, kAtMost, kGreater, kAtLeast };
+constexpr Index kFirstOrdered = 1, kLastOrdered = 5, kUnorderedOrUnequal = 13;
+
 const char* binary_instruction(const Op& op) {
   const Scalar type = op.result()->type.element;
   const auto& table = is_float(type) ? kOnFloats : type == Scalar::i1 ? kOnTruths : kOnIntegers;
@@ -27,6 +31,8 @@ const char* binary_instruction(const Op& op) {
   return found != table.end() && (is_float(type) || type == Scalar::i1 || type == Scalar::i32) ? found->second
                                                                                                : nullptr;
 }
+
+bool is_one_number(const Value* value) { return is_splat(value) || value->comes_from("ub.poison"); }
 
 bool is_wide(const Value* value) { return bytes_of(value->type.element) == 8; }
 
@@ -36,9 +42,11 @@ bool is_vector_op(const Op& op) {
   const std::string name = short_name(op);
   const Scalar from = op.operand(0)->type.element, to = op.result()->type.element;
   if (is_wide(op.result()) || std::any_of(op.operands.begin(), op.operands.end(), is_wide)) return false;
-  if (name == "cmpi") return from != Scalar::i1 && op.integer("predicate") < 6;
-  if (name == "cmpf")
-    return (op.integer("predicate") >= 1 && op.integer("predicate") <= 5) || op.integer("predicate") == 13;
+  if (name == "cmpi") return from != Scalar::i1 && op.integer("predicate") <= kAtLeast;
+  if (name == "cmpf") {
+    const Index predicate = op.integer("predicate");
+    return (predicate >= kFirstOrdered && predicate <= kLastOrdered) || predicate == kUnorderedOrUnequal;
+  }
   if (from == Scalar::i1 && name != "select" && to != Scalar::i1) return name == "extui" || name == "uitofp";
   if (name == "fptosi") return to == Scalar::i32;
   return name == "extsi" || kOthers.contains(name) || binary_instruction(op) != nullptr || function_of(op);
@@ -60,54 +68,6 @@ bool is_small_tree(const Value* value, const Fusion& fusion, int& budget) {
 
 }  // namespace
 
-Layout::Layout(const Type& type)
-    : element(is_float(type.element) || type.element == Scalar::i1 ? "f32"
-              : bytes_of(type.element) == 8                        ? "i64"
-                                                                   : "i32") {
-  for (std::size_t axis = 0; axis < type.shape.size(); ++axis) {
-    if (type.shape[axis] > 1) axes.push_back(axis), cols = type.shape[axis];
-  }
-  rows = count_of(type.shape) / cols;
-}
-
-Index Layout::bytes() const { return rows * std::max<Index>(cols, 8) * (std::string_view(element) == "i64" ? 8 : 4); }
-
-std::string Layout::type() const { return cat("Tile<", element, ", ", rows, ", ", cols, '>'); }
-
-Emitter::Tile Emitter::room(const char* type, Index bytes) {
-  const Index offset = arena_.take(bytes, now_, fusion_.last());
-  const auto release = [this](const Buffer* buffer) {
-    arena_.release(buffer->offset);
-    delete buffer;
-  };
-  Tile tile(new Buffer{out_.fresh("t"), type, offset, true}, release);
-  out_.line("constexpr ", type, ' ', tile->name, '{', offset, "};");
-  return tile;
-}
-
-Emitter::Tile Emitter::temporary(const Type& type) { return room(Layout(type).type().c_str(), Layout(type).bytes()); }
-
-Emitter::Tile Emitter::mask_room(const Type& type) {
-  const Layout layout(type);
-  return room("MaskRoom", 64 + layout.rows * ceil_div(layout.cols, 256) * 32);
-}
-
-// An operand's temporary is overwritten, if nothing else holds it.
-Emitter::Tile Emitter::target(const Type& type, const Tile& into, std::initializer_list<const Tile*> operands) {
-  if (into) return into;
-  for (const Tile* operand : operands) {
-    if (*operand && (*operand)->is_temporary && operand->use_count() == 1 && (*operand)->type == Layout(type).type())
-      return *operand;
-  }
-  return temporary(type);
-}
-
-Emitter::Tile Emitter::copied(Tile tile, const Tile& into) {
-  if (!into || into == tile) return tile;
-  out_.line("copy(", into->name, ", ", tile->name, ");");
-  return into;
-}
-
 Emitter::View Emitter::view_of(const Value* value) const {
   using Kind = View::Kind;
   const Layout layout(value->type);
@@ -119,8 +79,7 @@ Emitter::View Emitter::view_of(const Value* value) const {
     if (!map) break;
     for (auto& axis : axes) axis = axis ? map->at(*axis) : std::nullopt;
   }
-  const bool is_uniform =
-      source->comes_from("tt.splat") || source->comes_from("arith.constant") || source->comes_from("ub.poison");
+  const bool is_uniform = is_one_number(source);
   if (is_uniform || (source != value && count_of(source->type.shape) == 1 && !axes.empty()))
     return {Kind::uniform, source};
   const bool has_all = std::all_of(axes.begin(), axes.end(), [](const auto& axis) { return axis.has_value(); });
@@ -133,7 +92,7 @@ Emitter::View Emitter::view_of(const Value* value) const {
 std::string Emitter::uniform(const Value* source) {
   Lanes lanes;
   const Position first(source->type.shape.size(), "0");
-  if (source->comes_from("tt.splat") || source->comes_from("arith.constant") || source->comes_from("ub.poison")) {
+  if (is_one_number(source)) {
     return compute_lane(source, first, lanes);
   }
   gather_tiles(source, lanes, false);
@@ -233,13 +192,14 @@ Emitter::Tile Emitter::compute_comparison(const Op& op, const Tile& into) {
   constexpr std::array kModes = {"", "EQ", "GT", "GE", "LT", "LE"};
   const Index predicate = op.integer("predicate");
   const bool of_floats = op.name == "arith.cmpf";
-  const bool is_negated = of_floats ? predicate == 13 : predicate == 1 || predicate == 2 || predicate == 4;
+  const bool is_negated = of_floats ? predicate == kUnorderedOrUnequal
+                                    : predicate == kUnequal || predicate == kLess || predicate == kGreater;
   const Tile a = tile_of(op.operand(0));
   Tile b = tile_of(op.operand(1));
-  if (!of_floats && predicate >= 2) {
+  if (!of_floats && predicate >= kLess) {
     const Tile extreme = target(op.operand(0)->type, nullptr, {&b});
-    out_.line(predicate == 2 || predicate == 5 ? "maximum(" : "minimum(", extreme->name, ", ", a->name, ", ", b->name,
-              ");");
+    out_.line(predicate == kLess || predicate == kAtLeast ? "maximum(" : "minimum(", extreme->name, ", ", a->name, ", ",
+              b->name, ");");
     b = extreme;
   }
   Tile to = target(op.result()->type, into, {&a, &b});

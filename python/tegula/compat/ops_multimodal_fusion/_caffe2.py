@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from tegula._fakes import unknown_size
 from tegula._operator import has_values, native, refuse
-from tegula.compat.ops_multimodal_fusion._arguments import check_between, unknown_size
+from tegula._value_checks import check_between
 
 
 def _fake_scalar(x: Tensor, *_: object) -> Tensor:

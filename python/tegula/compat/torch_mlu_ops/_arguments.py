@@ -2,9 +2,10 @@
 
 from collections.abc import Collection, Sequence
 
+import torch
 from torch import Tensor
 
-from tegula._operator import refuse
+from tegula._operator import check_float_type, refuse
 
 
 def expect_shape(operator: str, name: str, tensor: Tensor | None, shape: Sequence[int]) -> None:
@@ -15,8 +16,13 @@ def expect_shape(operator: str, name: str, tensor: Tensor | None, shape: Sequenc
 
 def expect_floats(operator: str, name: str, tensor: Tensor | None, shape: Sequence[int]) -> None:
     expect_shape(operator, name, tensor, shape)
-    if tensor is not None and (not tensor.is_floating_point() or tensor.element_size() not in (2, 4)):
-        refuse(operator, name, "float32, bfloat16 or float16", tensor.dtype)
+    if tensor is not None:
+        check_float_type(operator, name, tensor.dtype)
+
+
+def expect_integer_vector(operator: str, name: str, tensor: Tensor) -> None:
+    if tensor.dim() != 1 or tensor.dtype not in (torch.int32, torch.int64):
+        refuse(operator, name, "a vector of int32 or int64", f"{tensor.dtype} {list(tensor.shape)}")
 
 
 def expect_one_of(operator: str, name: str, value: object, choices: Collection[object]) -> None:

@@ -7,11 +7,17 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from tegula._matmul import grouped_matmul
-from tegula._operator import check_out_dtype, refuse
+from tegula._operator import check_float_type, refuse
 from tegula._quant_matmul import quant_matmul
-from tegula._routing import check_indices, moe_expand
-from tegula.compat.torch_mlu_ops._arguments import deliver, expect_floats, expect_none, expect_shape
-from tegula.compat.torch_mlu_ops._routing import expect_integer_vector
+from tegula._routing import moe_expand
+from tegula._value_checks import check_indices
+from tegula.compat.torch_mlu_ops._arguments import (
+    deliver,
+    expect_floats,
+    expect_integer_vector,
+    expect_none,
+    expect_shape,
+)
 
 
 def _gathered(operator: str, a: Tensor, expand_idx: Tensor | None) -> Tensor:
@@ -117,7 +123,7 @@ def smooth_quant_group_gemm(
     """
     name = "smooth_quant_group_gemm"
     expect_none(name, "quant_flag", quant_flag)
-    check_out_dtype(name, dtype)
+    check_float_type(name, "out_dtype", dtype)
     if a.dtype != torch.int8:
         refuse(name, "a", "int8", a.dtype)
     a = _gathered(name, a, expand_idx)
