@@ -56,7 +56,7 @@ Bias fill_bias(const Tile& bias, const Group& group, Range rows, Range keys) {
     for_each_vector({bias[row - rows.begin], 1, keys.size(), 0}, [&](F32 mask, Index, Index col) {
       const F32 key = simd::lane_numbers() + static_cast<float>(col);
       const F32 added = (has_mask ? mask : F32{}) - slope * simd::abs(key - place);
-      const F32 result = (key >= begin) & (key < end) ? added : simd::broadcast(kHidden);
+      const F32 result = ((key >= begin) & (key < end)) ? added : simd::broadcast(kHidden);
       is_seen |= result != kHidden;
       return result;
     });

@@ -23,7 +23,7 @@ void merge_rows(const MatrixView& a, const MatrixView& lse_a, const MatrixView& 
   const auto shares_a = simd::bits_as<Shares>(map_packets(share_of, first, second));
   const auto shares_b = simd::bits_as<Shares>(map_packets(share_of, second, first));
   const auto log_of_sum = [](F32 x, F32 y) {
-    return (x == kNoKeys) & (y == kNoKeys) ? x : simd::max(x, y) + simd::softplus(-simd::abs(x - y));
+    return ((x == kNoKeys) & (y == kNoKeys)) ? x : simd::max(x, y) + simd::softplus(-simd::abs(x - y));
   };
   RowStream(lse.transposed(), 0).store(0, map_packets(log_of_sum, first, second));
 

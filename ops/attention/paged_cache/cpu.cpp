@@ -133,9 +133,10 @@ void write_paged_cache(const WritePagedCacheParams& params) {
 }
 
 void copy_blocks(const CopyBlocksParams& params) {
-  const auto& [dst, src, mapping] = params;
-  const std::vector<Index> sources = blocks_of(mapping, 0, src.sizes[0]);
-  const std::vector<Index> destinations = blocks_of(mapping, 1, dst.sizes[0]);
+  const TensorView& dst = params.dst;
+  const TensorView& src = params.src;
+  const std::vector<Index> sources = blocks_of(params.mapping, 0, src.sizes[0]);
+  const std::vector<Index> destinations = blocks_of(params.mapping, 1, dst.sizes[0]);
   std::vector<Index> written = destinations;
   std::ranges::sort(written);
   if (const auto twice = std::ranges::adjacent_find(written); twice != written.end()) {
