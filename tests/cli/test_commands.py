@@ -76,7 +76,9 @@ def test_info(run):
     facts = json.loads(run("info", "--json").out)
     assert facts["instruction_set"] in facts["instruction_sets"] == _native.instruction_sets()
     assert facts["threads"] == torch.get_num_threads()
-    assert facts["build_id"] in run("info").out
+    table = run("info").out
+    assert facts["build_id"] in table
+    assert " \n" not in table
 
 
 def test_python_dash_m_with_a_forced_instruction_set():

@@ -5,6 +5,7 @@ import difflib
 import importlib.metadata
 import json
 import math
+import re
 from collections.abc import Sequence
 
 from rich import box
@@ -78,8 +79,11 @@ def print_report(*parts: Table | str) -> None:
     console = Console(markup=False, highlight=False)
     if not console.is_terminal:
         console.width = 1000  # A file or a pipe gets one row a line.
-    for part in parts:
-        console.print(part)
+    with console.capture() as captured:
+        for part in parts:
+            console.print(part)
+    # Rich pads each row to the longest, and those spaces would wrap in a pager.
+    print(re.sub(r"(?m) +$", "", captured.get()), end="")
 
 
 def print_json(report: object) -> None:
