@@ -18,6 +18,11 @@ ASCEND_FILES = $(filter tests/ascend/%.cpp,$(CXX_FILES))
 OWN_KERNELS = $(wildcard ops/*/*/ascend*.cpp examples/*/ops/*/*/ascend*.cpp src/gemm/ascend/*.cpp) src/npu/triton/kernel.h
 CHIP_FILES = $(wildcard src/torch/npu_*.cpp)
 export PATH := $(CURDIR)/$(BIN):$(PATH)
+# Left alone, pip's builds take g++ and CMake's c++. ccache would hold those for two compilers, and share nothing.
+ifeq ($(origin CXX),default)
+  CXX := $(if $(shell command -v g++),g++,c++)
+endif
+export CXX
 
 .PHONY: help demo bench install dist emulator test test-all test-cuda test-wheel lint lint-python lint-cpp lint-ascend lint-cuda clean
 .NOTPARALLEL:
