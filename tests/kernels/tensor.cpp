@@ -63,6 +63,12 @@ Tensor Tensor::random(const Shape& shape, DType dtype, Layout layout, double low
   return tensor;
 }
 
+Tensor Tensor::of(const std::vector<double>& values, const Shape& shape, DType dtype, Layout layout) {
+  Tensor tensor = nans(shape, dtype, layout);
+  tensor.assign(values);
+  return tensor;
+}
+
 std::vector<Index> Tensor::offsets() const {
   std::vector<Index> offsets(rank > 0 ? 1 : 0);
   for (int dim = 0; dim < rank; ++dim) {
@@ -79,9 +85,12 @@ std::vector<Index> Tensor::offsets() const {
 std::vector<double> Tensor::values() const {
   std::vector<double> values;
   for (const Index offset : offsets()) {
-    values.push_back(dtype == DType::f32
-                         ? static_cast<const float*>(data)[offset]
-                         : reference::from_half(dtype, static_cast<const std::uint16_t*>(data)[offset]));
+    switch (dtype) {
+      case DType::f32: values.push_back(static_cast<const float*>(data)[offset]); break;
+      case DType::i32: values.push_back(static_cast<const std::int32_t*>(data)[offset]); break;
+      case DType::i64: values.push_back(static_cast<double>(static_cast<const std::int64_t*>(data)[offset])); break;
+      default: values.push_back(reference::from_half(dtype, static_cast<const std::uint16_t*>(data)[offset]));
+    }
   }
   return values;
 }

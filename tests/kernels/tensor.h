@@ -41,6 +41,9 @@ class Tensor : public TensorView {
   // Uniform, and the same on every run of a test. What lies between the elements is NaN.
   static Tensor random(const Shape& shape, DType dtype = DType::f32, Layout layout = Layout::contiguous,
                        double low = -1, double high = 1);
+  // The values are in row-major order.
+  static Tensor of(const std::vector<double>& values, const Shape& shape, DType dtype = DType::f32,
+                   Layout layout = Layout::contiguous);
 
   // The elements in row-major order.
   std::vector<double> values() const;
