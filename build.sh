@@ -198,8 +198,7 @@ architecture=$(architecture_of "$target")
 [[ $architecture || $sim == OFF ]] || refuse "--sim needs an Ascend chip, and the target is $target ($reason)"
 for name in "${names[@]}"; do choose_operator "$name"; done
 ((${#names[@]} == 0 || ${#libraries[@]} > 0)) || exit 0
-# CATLASS's names all start so.
-[[ $kernels || -z $architecture ]] || kernels=$(sed 's/^catlass_gemm_\?$/_/; s/^catlass_gemm_//' <<<"${CATLASS_LIBRARY_KERNELS:-}")
+[[ $kernels || -z $architecture ]] || kernels=${CATLASS_LIBRARY_KERNELS:-}
 if [[ $kernels ]]; then
   complaint=$("${PYTHON:-python3}" -B src/gemm/generator "--target=$target" "--kernels=$kernels" 2>&1) || refuse "$complaint"
 fi

@@ -243,7 +243,8 @@ def test_a_model_builds_its_chip_and_tags_the_wheel(checkout, calls, toolkit, so
 def test_a_build_for_the_simulator_takes_the_filter_of_catlass(checkout, calls):
     build(checkout, "--sim", CATLASS_LIBRARY_KERNELS="catlass_gemm_12_quant_matmul")
     wanted = ["build-dir=build/ascend910b-sim", "wheel.build-tag=0_ascend910b_sim", "cmake.define.TEGULA_SIM=ON"]
-    assert {f"-C{each}" for each in [*wanted, "cmake.define.TEGULA_GEMM_KERNELS=12_quant_matmul"]} <= set(calls()[-1])
+    wanted.append("cmake.define.TEGULA_GEMM_KERNELS=catlass_gemm_12_quant_matmul")
+    assert {f"-C{each}" for each in wanted} <= set(calls()[-1])
 
 
 A2_FLAGS = "-std=c++17 --npu-arch=dav-2201"

@@ -60,6 +60,7 @@ def test_the_manifest_is_what_was_generated(names, module, instruction_set):
         ("06_optimized_matmul_padding_b_only", {"optimized_matmul_padding_b_only"}),
         ("06_optimized_matmul_padding_ab", {"optimized_matmul_padding_ab"}),
         ("08_grouped_matmul", {"grouped_matmul"}),
+        ("catlass_gemm_08_grouped_matmul", {"grouped_matmul"}),
         ("12_quant_matmul", {"quant_matmul"}),
         ("grouped_matmul", {"grouped_matmul", "grouped_matmul_slice_m"}),
         ("splitk, few_rows_dot", {"splitk_matmul", "few_rows_dot"}),
