@@ -4,11 +4,14 @@ import sys
 from types import SimpleNamespace
 
 import pytest
+import torch
 
+import tegula
 from tegula.bench import timing
+from tegula.bench.measurement import measure
 from tegula.testing import checks, onnx_runtime
 from tegula.testing.inputs import Draw
-from tegula.testing.record import load_records
+from tegula.testing.record import Benchmark, load_records
 from tegula.testing.records.linear_attention import call
 
 
@@ -37,3 +40,9 @@ def test_without_onnx_runtime_there_is_no_peer(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     assert onnx_runtime.obstacle() == "onnxruntime is not installed"
     assert onnx_runtime.delta_rule_peers(call(Draw(), 1, 1, 1, 1, 8, 8)) == {}
+
+
+def test_a_quantised_weight_counts_as_the_bytes_that_it_holds():
+    x, weight = torch.randn(1, 256), tegula.pack_weight(torch.randn(128, 256), quantize="int4")
+    measured = measure(load_records()["linear"], Benchmark("int4", dict(x=x, weight=weight), 1, None), seconds=0)
+    assert measured.bytes == x.nbytes + weight.nbytes + 128 * 4

@@ -8,11 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tegula._packed_weight import PackedWeight
 from tegula.bench import gpu
 from tegula.bench.limits import Limits
 from tegula.bench.timing import Work, speedup, time_in_turn
 from tegula.testing.gradient_checks import differentiable
-from tegula.testing.inputs import Draw, unpacked
+from tegula.testing.inputs import Draw
 from tegula.testing.record import Benchmark, Record
 
 PYTORCH = "PyTorch"
@@ -69,9 +70,9 @@ def _are_alike(ours: list[Tensor], theirs: list[Tensor]) -> bool:
 
 
 def _bytes_moved(record: Record, benchmark: Benchmark, results: list[Tensor]) -> int:
-    arguments = unpacked(benchmark.arguments)
-    written = [arguments.get(name) for name in record.mutates]
-    return sum(x.nbytes for x in _tensors([*arguments.values(), *written, *results]))
+    written = [benchmark.arguments.get(name) for name in record.mutates]
+    moved = [*benchmark.arguments.values(), *written, *results]
+    return sum(x.nbytes for x in moved if isinstance(x, Tensor | PackedWeight))
 
 
 def _check_agreement(record: Record, benchmark: Benchmark, results: list[Tensor], peers: dict[str, Work]) -> None:
