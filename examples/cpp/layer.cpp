@@ -14,7 +14,7 @@ int main() {
   const TensorView w = TensorView::contiguous(weight.data(), DType::f32, {2, 4});
   const TensorView y = TensorView::contiguous(result.data(), DType::f32, {2, 2});
 
-  tegula::rms_norm({.x = x, .gate = {}, .weight = {}, .out = h, .eps = 0});
+  tegula::rms_norm({.x = x, .out = h, .eps = 0});
   tegula::gemm::run({.a = h.matrix(), .b = w.matrix().transposed(), .c = y.matrix()});
 
   for (const float value : result) std::printf("%g\n", value);

@@ -18,14 +18,14 @@ struct SwigluBackwardParams {
   TensorView gate;
   TensorView up;
   TensorView d_out;
-  TensorView d_gate;
-  TensorView d_up;
+  TensorView d_gate{};
+  TensorView d_up{};
 };
 
 // out = activation(x) * up, likewise.
 struct ActivateParams {
   TensorView x;
-  TensorView up;  // optional
+  TensorView up{};  // optional
   TensorView out;
   Activation activation = Activation::silu;  // or gelu, or gelu_tanh
 };

@@ -14,17 +14,17 @@ struct AttentionParams {
   TensorView k;  // [B, Sk, Hkv, D], or with block_tables [blocks, block_size, Hkv, D]
   TensorView v;  // likewise, with a width Dv of its own
 
-  TensorView cu_seqlens_q;  // [N + 1], with B = 1; optional, or else N = B
-  TensorView cu_seqlens_k;  // likewise
-  TensorView block_tables;  // [N, most blocks]; optional
-  TensorView context_lens;  // [N], with block_tables
-  TensorView k_scale;       // [blocks, block_size, Hkv], if k is int8
-  TensorView v_scale;       // likewise
+  TensorView cu_seqlens_q{};  // [N + 1], with B = 1; optional, or else N = B
+  TensorView cu_seqlens_k{};  // likewise
+  TensorView block_tables{};  // [N, most blocks]; optional
+  TensorView context_lens{};  // [N], with block_tables
+  TensorView k_scale{};       // [blocks, block_size, Hkv], if k is int8
+  TensorView v_scale{};       // likewise
 
-  TensorView alibi_slopes;  // [N, Hq]; optional
+  TensorView alibi_slopes{};  // [N, Hq]; optional
   // [N, Hq, queries, keys], counted within a sequence, of which any may be 1 instead; optional. Floats are added, and
   // bytes hide a key if they are 0.
-  TensorView mask;
+  TensorView mask{};
 
   TensorView out;  // [B, Sq, Hq, Dv]
   TensorView lse;  // fp32 [B, Sq, Hq]

@@ -10,9 +10,9 @@ namespace tegula {
 // Slot s is row s % block_size of block s / block_size. Slots below 0 are skipped, and of equal ones the last counts.
 struct WritePagedCacheParams {
   struct Side {
-    TensorView rows;    // [T, H, D]
-    TensorView cache;   // [blocks, H, block_size, D], of floats or int8
-    TensorView scales;  // fp32 [blocks, H, block_size], if it is int8
+    TensorView rows;      // [T, H, D]
+    TensorView cache;     // [blocks, H, block_size, D], of floats or int8
+    TensorView scales{};  // fp32 [blocks, H, block_size], if it is int8
   };
 
   std::array<Side, 2> sides;  // keys and values

@@ -13,10 +13,10 @@ enum class Scoring : std::uint8_t { softmax, sigmoid };
 
 // The k best experts of each token, best first. A tie goes to the lower id, and NaN beats every number.
 struct MoeTopkParams {
-  TensorView logits;      // [T, E]
-  TensorView score_bias;  // [E]; optional. It joins the scores for the choice, but not the weights.
-  TensorView weights;     // [T, k], contiguous fp32
-  TensorView ids;         // [T, k], contiguous int32
+  TensorView logits;        // [T, E]
+  TensorView score_bias{};  // [E]; optional. It joins the scores for the choice, but not the weights.
+  TensorView weights;       // [T, k], contiguous fp32
+  TensorView ids;           // [T, k], contiguous int32
   Scoring scoring = Scoring::softmax;
   bool renormalize = false;
   // Only the best groups of neighbouring experts are eligible. A group ranks as its best expert does or, with biased
@@ -46,7 +46,7 @@ struct MoeCombineParams {
   TensorView y;             // [R, H]
   TensorView topk_weights;  // [T, k]
   TensorView rows;          // [T, k]
-  TensorView residual;      // [T, H]; optional
+  TensorView residual{};    // [T, H]; optional
   TensorView out;           // [T, H]
 };
 

@@ -35,9 +35,9 @@ struct BoxOverlapsParams {
 // From the best score down, keeps each box whose IoU with every kept box of its label is at most the threshold. Of
 // equal scores, the earlier is the better.
 struct SuppressBoxesParams {
-  TensorView boxes;   // [N, 5 or 7]
-  TensorView scores;  // [N], not NaN
-  TensorView labels;  // [N], integers or floats; optional
+  TensorView boxes;     // [N, 5 or 7]
+  TensorView scores;    // [N], not NaN
+  TensorView labels{};  // [N], integers or floats; optional
   BoxFormat format;
   double threshold;                               // at least 0
   FunctionRef<TensorView(Index count)> allocate;  // [count], int64

@@ -62,8 +62,8 @@ struct IndiceConvParams {
 
 struct IndiceConvBackwardParams {
   IndiceConvParams forward;  // with the incoming gradient as `out`
-  TensorView d_features;     // optional
-  TensorView d_filters;      // optional
+  TensorView d_features{};   // optional
+  TensorView d_filters{};    // optional
 };
 
 // out[targets[p]] = rows[p] * filters[offsets[p]].

@@ -10,20 +10,20 @@ namespace tegula {
 struct DeltaRuleParams {
   const char* op = "delta_rule";  // the name that errors give
 
-  TensorView q;              // [B, T, H, K]
-  TensorView k;              // [B, T, H, K]
-  TensorView v;              // [B, T, HV, V]; value head h uses key head h / (HV / H)
-  TensorView g;              // [B, T, HV], or [B, T, HV, K] for KDA; optional
-  TensorView gk;             // [B, T, HV, K]; optional, with at most a g for each head
-  TensorView gv;             // [B, T, HV, V]; optional
-  TensorView beta;           // [B, T, HV] or [B, T, HV, V]; optional, 1 by default
-  TensorView a_log;          // [HV]; optional. With it, g stands for -exp(a_log) softplus(g + dt_bias).
-  TensorView dt_bias;        // [HV], or [HV K] for KDA; optional
-  TensorView initial_state;  // [N, HV, K, V]; optional, zeros by default
-  TensorView cu_seqlens;     // [N + 1] from 0 to T, with B = 1; optional, or else N = B
+  TensorView q;                // [B, T, H, K]
+  TensorView k;                // [B, T, H, K]
+  TensorView v;                // [B, T, HV, V]; value head h uses key head h / (HV / H)
+  TensorView g{};              // [B, T, HV], or [B, T, HV, K] for KDA; optional
+  TensorView gk{};             // [B, T, HV, K]; optional, with at most a g for each head
+  TensorView gv{};             // [B, T, HV, V]; optional
+  TensorView beta{};           // [B, T, HV] or [B, T, HV, V]; optional, 1 by default
+  TensorView a_log{};          // [HV]; optional. With it, g stands for -exp(a_log) softplus(g + dt_bias).
+  TensorView dt_bias{};        // [HV], or [HV K] for KDA; optional
+  TensorView initial_state{};  // [N, HV, K, V]; optional, zeros by default
+  TensorView cu_seqlens{};     // [N + 1] from 0 to T, with B = 1; optional, or else N = B
 
-  TensorView out;          // [B, T, HV, V]
-  TensorView final_state;  // [N, HV, K, V]; optional. For single tokens it may be initial_state itself.
+  TensorView out;            // [B, T, HV, V]
+  TensorView final_state{};  // [N, HV, K, V]; optional. For single tokens it may be initial_state itself.
 
   float scale = 1;
   bool normalise = false;        // divides q and k by sqrt(sum of squares + 1e-6)
@@ -39,18 +39,18 @@ struct DeltaRuleParams {
 struct DeltaRuleBackwardParams {
   DeltaRuleParams rule;  // whose results are neither read nor written
 
-  TensorView d_out;
-  TensorView d_final_state;
+  TensorView d_out{};
+  TensorView d_final_state{};
 
-  TensorView d_q;
-  TensorView d_k;
-  TensorView d_v;
-  TensorView d_g;
-  TensorView d_gk;
-  TensorView d_beta;
-  TensorView d_a_log;
-  TensorView d_dt_bias;
-  TensorView d_initial_state;
+  TensorView d_q{};
+  TensorView d_k{};
+  TensorView d_v{};
+  TensorView d_g{};
+  TensorView d_gk{};
+  TensorView d_beta{};
+  TensorView d_a_log{};
+  TensorView d_dt_bias{};
+  TensorView d_initial_state{};
 };
 
 TEGULA_API extern const Kernel<DeltaRuleParams> delta_rule;

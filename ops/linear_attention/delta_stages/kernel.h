@@ -15,7 +15,7 @@ namespace tegula {
 struct Chunking {
   const char* op = "delta_stages";          // the name that errors give
   Index length = 0;                         // C, which is positive
-  TensorView cu_seqlens;                    // [N + 1] from 0 to T, with B = 1; optional, or else N = B
+  TensorView cu_seqlens{};                  // [N + 1] from 0 to T, with B = 1; optional, or else N = B
   const char* count_from = "total_chunks";  // the argument that errors blame for a wrong NC
 };
 
@@ -34,7 +34,7 @@ struct ChunkScoresParams {
   TensorView k;          // [B, HK, T, K]
   TensorView gate_sums;  // [B, H, T, D]
   TensorView beta;       // [B, H, T, 1]
-  TensorView mask;       // [C, C]; optional, ones below the diagonal by default
+  TensorView mask{};     // [C, C]; optional, ones below the diagonal by default
 
   TensorView scores;  // [B, H, T, C]
 };
@@ -59,15 +59,15 @@ struct ChunkWyParams {
 // The state passes from chunk to chunk in fp32.
 struct ChunkStatesParams {
   Chunking chunking;
-  TensorView k;              // [B, HK, T, K]
-  TensorView w;              // [B, H, T, K]
-  TensorView u;              // [B, H, T, V]
-  TensorView gate_sums;      // [B, H, T, D]
-  TensorView initial_state;  // [N, H, K, V]; optional, zeros by default
+  TensorView k;                // [B, HK, T, K]
+  TensorView w;                // [B, H, T, K]
+  TensorView u;                // [B, H, T, V]
+  TensorView gate_sums;        // [B, H, T, D]
+  TensorView initial_state{};  // [N, H, K, V]; optional, zeros by default
 
-  TensorView states;       // [NC, H, K, V], what each chunk receives
-  TensorView corrected;    // [B, H, T, V]
-  TensorView final_state;  // [N, H, K, V]; optional
+  TensorView states;         // [NC, H, K, V], what each chunk receives
+  TensorView corrected;      // [B, H, T, V]
+  TensorView final_state{};  // [N, H, K, V]; optional
 };
 
 // out(i) = S'(exp(G(i)) q(i)) + sum over j of P(i, j) corrected(j)

@@ -10,7 +10,7 @@ namespace tegula {
 struct LinearParams {
   TensorView x;       // [M, K]
   TensorView weight;  // [N, K], or the panels [P, depth, width] or [P, bytes] that pack_weight made of it
-  TensorView bias;    // [N] or [M, N]; optional
+  TensorView bias{};  // [N] or [M, N]; optional
   TensorView out;     // [M, N]
   Activation activation = Activation::none;
   Index group_size = 0;  // of a quantised weight
@@ -21,9 +21,9 @@ struct LinearBackwardParams {
   TensorView x;       // read only for d_weight
   TensorView weight;  // read only for d_x. If it is packed, there is no d_weight.
   TensorView d_out;
-  TensorView d_x;
-  TensorView d_weight;
-  TensorView d_bias;
+  TensorView d_x{};
+  TensorView d_weight{};
+  TensorView d_bias{};
   Index group_size = 0;
 };
 

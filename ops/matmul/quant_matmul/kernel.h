@@ -11,7 +11,7 @@ struct QuantMatmulParams {
   TensorView b;        // int8 [K, N]
   TensorView a_scale;  // [M]
   TensorView b_scale;  // [N]
-  TensorView bias;     // [N]; optional
+  TensorView bias{};   // [N]; optional
   TensorView out;      // [M, N]
 };
 
@@ -25,11 +25,11 @@ struct DynamicQuantParams {
 
 // Scales x, takes silu(second half) * first half of each row, and quantises that as dynamic_quant does.
 struct SwigluQuantParams {
-  TensorView x;           // int32 or floats [rows, 2 H]
-  TensorView col_scales;  // [2 H]; optional
-  TensorView row_scales;  // [rows]; optional
-  TensorView codes;       // int8 [rows, H], contiguous
-  TensorView scales;      // fp32 [rows], contiguous
+  TensorView x;             // int32 or floats [rows, 2 H]
+  TensorView col_scales{};  // [2 H]; optional
+  TensorView row_scales{};  // [rows]; optional
+  TensorView codes;         // int8 [rows, H], contiguous
+  TensorView scales;        // fp32 [rows], contiguous
 };
 
 TEGULA_API extern const Kernel<QuantMatmulParams> quant_matmul;

@@ -7,10 +7,10 @@ namespace tegula {
 
 // out = x / sqrt(mean(x^2) + eps) * (weight_offset + weight) * silu(gate), along the last dimension.
 struct RmsNormParams {
-  TensorView x;       // [..., D]
-  TensorView gate;    // like x; optional
-  TensorView weight;  // [D]; optional
-  TensorView out;     // like x
+  TensorView x;         // [..., D]
+  TensorView gate{};    // like x; optional
+  TensorView weight{};  // [D]; optional
+  TensorView out;       // like x
   float eps = 1e-6f;
   float weight_offset = 0;
   bool sigmoid_gate = false;  // in place of silu
@@ -19,9 +19,9 @@ struct RmsNormParams {
 // Each gradient is optional, and shaped like its argument.
 struct RmsNormBackwardParams {
   RmsNormParams forward;  // whose `out` holds the gradient of the result
-  TensorView d_x;
-  TensorView d_gate;
-  TensorView d_weight;
+  TensorView d_x{};
+  TensorView d_gate{};
+  TensorView d_weight{};
 };
 
 TEGULA_API extern const Kernel<RmsNormParams> rms_norm;

@@ -32,7 +32,7 @@ struct DepthwiseParams {
   TensorView x;
   Extent extent;
   TensorView weight;  // [C, the kernel's elements]; plane p has channel p % C
-  TensorView bias;    // [C]; optional
+  TensorView bias{};  // [C]; optional
   Extent kernel, stride, padding, dilation;
   TensorView out;
   Extent out_extent;

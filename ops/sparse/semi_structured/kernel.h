@@ -10,7 +10,7 @@ struct SemiStructuredParams {
   TensorView x;         // [M, K]
   TensorView kept;      // [N, K / 2], in the order of their columns
   TensorView metadata;  // contiguous bytes [N, K / 4], whose low four bits mark the two columns that are kept
-  TensorView bias;      // [N]; optional
+  TensorView bias{};    // [N]; optional
   TensorView out;       // [M, N]
 };
 
