@@ -115,3 +115,16 @@ def test_signatures_in_the_text_have_those_keywords(page):
         name, keywords = keywords_of(span)
         functions = [getattr(module, name) for module in MODULES if name in module.__all__]
         assert not functions or any(takes(function, keywords) for function in functions), span
+
+
+def test_the_readme_repeats_the_figures_of_the_other_pages():
+    models, operators = (PAGES["performance.md"].rows(heading) for heading in ("Models", "Operators"))
+    ratios = {(row[0].strip("`"), row[1].split(" H=")[0]): row[5] for row in operators}
+    expected = [
+        [cell.split()[-1] for cell in models[1][2:]],
+        [ratios["chunk_gated_delta_rule", f"{dtype} T=2048"] for dtype in ("fp32", "bf16")],
+        [ratios["chunk_kda", "fp32 T=2048"]],
+        [ratios["flash_attention", f"{dtype} causal 2048x2048"] for dtype in ("fp32", "bf16")],
+        [PAGES["training.md"].rows("Speed")[0][2]],
+    ]
+    assert [row[1].split(", ") for row in PAGES["README.md"].rows("Speed")] == expected
