@@ -35,16 +35,16 @@ def build_info(package: str = "tegula") -> BuildInfo:
     return BuildInfo(**json.loads(installed_file("lib/build.json", package).read_bytes()))
 
 
-def load_library(name: str) -> ctypes.CDLL:
+def load_library(name: str, package: str = "tegula") -> ctypes.CDLL:
     try:
-        return ctypes.CDLL(str(installed_file(f"lib/{name}")))
+        return ctypes.CDLL(str(installed_file(f"lib/{name}", package)))
     except OSError as error:
         # Each library needs a symbol named after its build id, so a stale one fails before any of its code runs.
         # It may be one that this library depends on.
         if stale := re.search(r"(libtegula_\w+\.so)\W.*tegula_build_", str(error)):
-            message = f"tegula: {stale[1]} comes from another build than libtegula.so; reinstall tegula"
+            message = f"tegula: {stale[1]} comes from another build than libtegula.so; reinstall {package}"
             raise ImportError(message) from None
-        raise
+        raise ImportError(f"{package} cannot load {name}: {error}") from None
 
 
 def c_function(name: str, result: Any, *arguments: Any) -> Any:

@@ -1,6 +1,6 @@
 """For a package of someone's own operators, such as `tegula new-op` writes."""
 
-import ctypes
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -24,6 +24,7 @@ __all__ = [
 ]
 
 
+@functools.cache  # The package may be reloaded, and its libraries cannot be.
 def load(package: str) -> None:
     """Loads the libraries that `tegula_add_operators()` built for a package, which add to `torch.ops.tegula`."""
     try:
@@ -36,7 +37,7 @@ def load(package: str) -> None:
     if taken := [name for names in build.libraries.values() for name in names if hasattr(torch.ops.tegula, name)]:
         raise ImportError(f"{package} defines {', '.join(taken)}, which torch.ops.tegula already has")
     for library in build.libraries:
-        ctypes.CDLL(str(_native.installed_file(f"lib/libtegula_{library}.so", package)))
+        _native.load_library(f"libtegula_{library}.so", package)
     _npu.add_kernels(build.ascend_operators, _native.installed_file("kernels", package))
 
 

@@ -79,5 +79,5 @@ class Page:
 
 
 PAGES = {path.name: Page(path) for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
-# Their examples add an operator, so they mean nothing without a build of their own.
+# Their examples add an operator, so tests/kit builds them.
 TUTORIALS = {"adding-an-operator.md", "new-op.md"}

@@ -5,6 +5,7 @@ import sysconfig
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
+TEGULA = (sys.executable, "-m", "tegula")
 
 
 def attempt(*command, cwd=None, **variables):
@@ -22,8 +23,14 @@ def succeed(*command, **options):
     return output
 
 
+def install_beside(project):
+    """Installs a package of operators in the folder `site` beside it, and returns what `attempt` does."""
+    offline = ["--no-build-isolation", "--no-deps", "--no-index", "-Ccmake.define.TEGULA_WERROR=ON"]
+    return attempt(sys.executable, "-m", "pip", "install", *offline, "--target=site", project, cwd=project.parent)
+
+
 def cmake_dir():
-    return Path(succeed(sys.executable, "-m", "tegula", "cmake-dir").splitlines()[-1])
+    return Path(succeed(*TEGULA, "cmake-dir").splitlines()[-1])
 
 
 def configure(source, build, package):

@@ -44,6 +44,12 @@ def test_the_manual_shows_the_example():
     assert (EXAMPLE / "layer.cpp").read_text().split("\n\n", 1)[1] in page
 
 
+def test_the_manual_names_every_folder_of_kernels():
+    page = (ROOT / "docs" / "cpp.md").read_text()
+    folders = [path.parent.relative_to(ROOT / "ops") for path in ROOT.glob("ops/*/*/kernel.h")]
+    assert [folder for folder in folders if f"`{folder}`" not in page] == []
+
+
 def test_the_installed_headers_include_only_each_other(package):
     root = package.parents[2] / "kernels"
     headers = [root / path.relative_to(ROOT / "ops") for path in ROOT.glob("ops/*/*/kernel.h")]

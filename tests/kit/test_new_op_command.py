@@ -6,11 +6,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from kit_helpers import ROOT, attempt, succeed
+from kit_helpers import ROOT, TEGULA, attempt, install_beside, succeed
 
 from tegula import _native
-
-TEGULA = (sys.executable, "-m", "tegula")
 
 
 @pytest.fixture(scope="module")
@@ -18,8 +16,8 @@ def project(tmp_path_factory):
     """soft_sign, installed in the folder `site` beside it."""
     parent = tmp_path_factory.mktemp("my operators")
     succeed(*TEGULA, "new-op", "soft_sign", cwd=parent)
-    offline = ["--no-build-isolation", "--no-deps", "--no-index", "-Ccmake.define.TEGULA_WERROR=ON"]
-    succeed(sys.executable, "-m", "pip", "install", *offline, "--target=site", "./soft_sign", cwd=parent)
+    status, output = install_beside(parent / "soft_sign")
+    assert status == 0, output
     return parent / "soft_sign"
 
 
@@ -70,7 +68,7 @@ def test_every_file_is_written_under_the_new_name(run, folder):
     ("name", "complaint"),
     [
         *((name, "lower_snake_case") for name in ["", "my-op", "MyOp", "2x", "a/b", "..", "a b", "é", "a\n", "a" * 61]),
-        *((name, "another meaning") for name in ["lambda", "switch", "bridge"]),
+        *((name, "another meaning") for name in ["lambda", "switch", "bridge", "name", "rms_norm_torch"]),
         *((name, "Tegula already has") for name in ["swiglu", "delta_rule", "attend", "check_swiglu"]),
         *((name, "a Python module") for name in ["json", "numpy", "tegula"]),
     ],

@@ -87,6 +87,13 @@ def test_the_kernels_pass(tools):
     assert {each["instruction_set"] for each in report["results"]} == set(info["instruction_sets"])
 
 
+def test_a_cpp_program_links_to_it(tools, tmp_path):
+    package = output_of(tools / "tegula", "cmake-dir", cwd=tools).strip()
+    output_of("cmake", "-S", ROOT / "examples" / "cpp", "-B", tmp_path, f"-Dtegula_DIR={package}")
+    output_of("cmake", "--build", tmp_path)
+    assert output_of(tmp_path / "layer").split() == ["-2", "-2", "10", "26"]
+
+
 def test_a_new_operator_installs_as_its_readme_says(tools, tmp_path):
     output_of(tools / "tegula", "new-op", "soft_sign", cwd=tmp_path)
     output_of(tools / "pip", "install", ".[test]", cwd=tmp_path / "soft_sign")

@@ -21,7 +21,7 @@ _RESERVED = """
     operator or_eq private protected public register reinterpret_cast requires short signed sizeof static static_assert
     static_cast struct switch template this thread_local throw true typedef typeid typename union unsigned using virtual
     void volatile wchar_t xor xor_eq alloca offsetof stderr stdin stdout
-    bridge build_check core flags kernels kit shape_of to_text values
+    bridge build_check compiled core flags got kernels kit name shape_of to_text values
 """
 
 
@@ -34,7 +34,7 @@ def _check(name: str) -> None:
         raise CommandError(f"NAME must be at most 60 characters in lower_snake_case, such as soft_cap, got {name!r}")
     if Path(name).exists() or Path(name).is_symlink():
         raise CommandError(f"./{name} already exists")
-    if keyword.iskeyword(name) or name in _RESERVED.split():
+    if keyword.iskeyword(name) or name in _RESERVED.split() or name.endswith(("_torch", "_standalone")):
         raise CommandError(f"{name!r} has another meaning in C++, Python or the package's own files")
     has_library = _native.installed_file(f"lib/libtegula_{name}.so").exists()
     if has_library or name in load_records() or hasattr(torch.ops.tegula, name):

@@ -22,7 +22,7 @@ def samples(draw: Draw) -> Iterator[dict[str, Any]]:
 
 
 def invalid(draw: Draw) -> Iterator[Invalid]:
-    yield from spoil(dict(x=draw.normal(3)), beta=[-1.0, math.inf, math.nan])
+    yield from spoil(dict(x=draw.normal(3)), beta=[-1.0, 1e300, math.nan])
 
 
 def benchmarks() -> Iterator[Benchmark]:

@@ -1,4 +1,4 @@
-#include <cmath>
+#include <cfloat>
 
 #include "custom/new_op/kernel.h"
 #include "torch/call.h"
@@ -10,8 +10,9 @@ namespace {
 Tensor new_op(const Tensor& x, double beta) {
   Call call("new_op");
   call.expect_floats("x", x);
-  if (!std::isfinite(beta) || beta < 0) call.refuse("beta", "finite and at least 0", std::to_string(beta));
+  if (!(beta >= 0 && beta <= FLT_MAX)) call.refuse("beta", "at least 0, and finite in fp32", std::to_string(beta));
   Tensor out = Call::empty(shape_of(x), Call::dtype_of(x));
+  // This merges dimensions, the last too. For work on whole rows use call.rows, and call.view to keep the shape.
   const auto views = call.elements({x, out});
   Call::launch(new_op_kernel, {views[0], views[1], static_cast<float>(beta)});
   return out;
