@@ -48,7 +48,7 @@ function(tegula_program_path variable path)
   endforeach()
 endfunction()
 
-# For a chip, builds kernel files as lib/ascend/PATH.so: in the target `target`_kernels, and before `target`.
+# For a chip, builds kernel files as lib/ascend/PATH.so, in the target `target`_kernels.
 function(tegula_build_ascend_kernels target)
   if(NOT TEGULA_ASCEND_KERNELS OR NOT ARGN)
     return()
@@ -73,7 +73,4 @@ function(tegula_build_ascend_kernels target)
     list(APPEND libraries "${library}")
   endforeach()
   add_custom_target(${target}_kernels ALL DEPENDS ${libraries})
-  if(TARGET ${target})
-    add_dependencies(${target} ${target}_kernels)
-  endif()
 endfunction()
