@@ -13,6 +13,7 @@ from torch import nn
 import tegula
 from tegula.cli import main
 from tegula.transformers.attention import Attention
+from tegula.transformers.experts import Experts
 
 pytestmark = pytest.mark.filterwarnings("error::tegula.FallbackWarning")
 
@@ -27,10 +28,12 @@ def exact_convolutions(monkeypatch):
 
 
 def accelerated(plain):
-    """The emulator has no linear and no attention, and only a GPU leaves those layers alone unasked."""
+    """The emulator has no linear, attention or experts, and only a GPU leaves those layers alone unasked."""
     on_cpu = next(plain.parameters()).is_cpu
     cpu_only = [
-        name for name, module in plain.named_modules() if isinstance(module, nn.Linear) or Attention.covers(module)
+        name
+        for name, module in plain.named_modules()
+        if isinstance(module, nn.Linear) or Attention.covers(module) or Experts.covers(module)
     ]
     return tegula.accelerate(copy.deepcopy(plain), skip=cpu_only if on_cpu else ())
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "fixtures.h"
 #include "scan/order/kernel.h"
@@ -86,7 +87,7 @@ TEST_P(Order, ARankIsThatOfAStableSort) {
     check(select_by_rank, length, 1, 0, [](const Line& x) {
       std::vector<Index> order(x.size());
       std::iota(order.begin(), order.end(), 0);
-      std::ranges::stable_sort(order, [&](Index a, Index b) { return x[a] < x[b]; });
+      std::ranges::sort(order, [&](Index a, Index b) { return std::pair(x[a], a) < std::pair(x[b], b); });
       const Index chosen = order[x.size() / 3];
       return Found{{x[chosen]}, {static_cast<double>(chosen)}};
     });

@@ -1,6 +1,7 @@
 #include <torch/csrc/stable/ops.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "matmul/matmul/kernel.h"
 #include "torch/call.h"
@@ -45,7 +46,7 @@ Shape check(Call& call, const Tensor& a, const Tensor& b) {
 struct Matrices {
   Tensor a, b, out;
 
-  Matrices(const Tensor& left, const Tensor& right, const Tensor& result) : a(left), b(right), out(result) {
+  Matrices(const Tensor& left, const Tensor& right, Tensor result) : a(left), b(right), out(std::move(result)) {
     if (right.dim() == 1) {
       b = stable::unsqueeze(b, kCols);
       out = stable::unsqueeze(out, kCols);
