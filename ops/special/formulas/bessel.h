@@ -34,7 +34,7 @@ TEGULA_FORMULA Value first_kind(In x) {
 
 template <int kOrder>
 TEGULA_FORMULA Value second_kind(In x) {
-  const Value far = bessel_far<kOrder, true>(x);
+  Value far = bessel_far<kOrder, true>(x);
   const Mask is_near = x < kBesselSeriesEnd;
   if (!any(is_near)) return far;
   const Value regular = kOrder == 0 ? fits::y0(x * x) : x * fits::y1(x * x) - (2 / kPi) / x;
@@ -51,7 +51,8 @@ template <int kOrder, bool kIsScaled>
 TEGULA_FORMULA Value modified_second_kind(In x) {
   const Value t = 1.0f / sqrt(x);
   const Value scaled = t * (kOrder == 0 ? fits::k0_far(t - 0.5f) : fits::k1_far(t - 0.5f));
-  const Value factor = exp(kIsScaled ? x : -x), far = kIsScaled ? scaled : scaled * factor;
+  const Value factor = exp(kIsScaled ? x : -x);
+  Value far = kIsScaled ? scaled : scaled * factor;
   if (!any(x < 1.0f)) return far;
   const Value square = x * x;
   const Value near = kOrder == 0 ? fits::k0(square) - log(x) * fits::i0(square)

@@ -59,8 +59,9 @@ TEGULA_FORMULA Value scaled_tail(In x) {
 }
 
 TEGULA_FORMULA Value erfcx(In x) {
-  const Value tail = scaled_tail(abs(x)), limited = at_least(x, -10);
+  Value tail = scaled_tail(abs(x));
   if (!any(x < 0.0f)) return tail;
+  const Value limited = at_least(x, -10);
   return select(x < 0.0f, 2.0f * exp(exact_product(limited, limited)) - tail, tail);
 }
 

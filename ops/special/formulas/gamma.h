@@ -32,7 +32,7 @@ TEGULA_FORMULA Value digamma(In x) {
   const Value offset = select(y < 1.0f, y, y - 1.0f);
   const Value near =
       (offset - fits::kDigammaRoot0 - fits::kDigammaRoot1) * fits::digamma(offset - 0.5f) - select(y < 1.0f, t, 0.0f);
-  const Value positive = select(y < 2.0f, near, log(y) - t * fits::digamma_far(t));
+  Value positive = select(y < 2.0f, near, log(y) - t * fits::digamma_far(t));
   if (!any(x < 0.0f)) return positive;
   const Value rest = x - round(x);
   const Value pole = sin_pi_near(0.5f - abs(rest)) * kPi / sin_pi_near(rest);
