@@ -13,6 +13,8 @@ SIMDE ?= $(if $(shell grep -ws avx512_bf16 /proc/cpuinfo || ! grep -ws avx2 /pro
 BIN := .venv/bin
 BUILD := build/$(shell tr A-Z a-z <<<'$(SOC)')
 PIP := $(BIN)/python -m pip --disable-pip-version-check
+# A file's tests share what they build, so they stay in one process.
+PYTEST := $(BIN)/pytest --numprocesses=$(JOBS) --maxprocesses=4 --dist=loadfile
 CXX_FILES = $(shell find src ops tests examples -name '*.cpp' -o -name '*.h' -o -name '*.hpp' -o -name '*.cu' -o -name '*.cuh')
 ASCEND_FILES = $(filter tests/ascend/%.cpp,$(CXX_FILES))
 OWN_KERNELS = $(wildcard ops/*/*/ascend*.cpp examples/*/ops/*/*/ascend*.cpp src/gemm/ascend/*.cpp) src/npu/triton/kernel.h
@@ -49,11 +51,11 @@ dist: .venv/dist.group ## Build an sdist and a manylinux wheel in dist/
 	$(BIN)/auditwheel repair --exclude libtorch_cpu.so --wheel-dir dist build/dist/*.whl
 	cp build/dist/*.tar.gz dist
 
-test: .venv/test.group install kernels-tests kernels-sanitize emulator ## Run the C++ tests, plain and sanitized, and the Python tests
-	$(BIN)/pytest $(ARGS)
+test: .venv/test.group install kernels-tests emulator ## Run the C++ tests and the Python tests
+	$(PYTEST) $(ARGS)
 
-test-all: test kernels-clang kernels-aarch64 $(if $(filter ON,$(SIMDE)),kernels-simde) ## Also run the slow tests, build with Clang, and emulate other CPUs
-	$(BIN)/pytest -m slow $(ARGS)
+test-all: test kernels-sanitize kernels-clang kernels-aarch64 $(if $(filter ON,$(SIMDE)),kernels-simde) ## Also run the slow tests, the sanitizers and Clang, and emulate other CPUs
+	$(PYTEST) -m slow $(ARGS)
 
 test-cuda: .venv/test.group emulator ## Build for cuda, install that in .venv, and run the tests that it changes
 	./build.sh --soc=cuda
@@ -74,7 +76,7 @@ lint-python: .venv/lint.group
 lint-cpp: .venv/lint.group configure-lint configure-aarch64 configure-simde
 	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	@printf '%s\n' $(filter-out $(ASCEND_FILES) $(OWN_KERNELS) $(CHIP_FILES),$(filter %.cpp %.cu,$(CXX_FILES))) | \
-	  xargs -n 1 -P $(JOBS) $(BIN)/clang-tidy --quiet -p build/lint --extra-arg=-I"$(CURDIR)/examples/new_op/ops"
+	  xargs -n 1 -P $(JOBS) $(BIN)/clang-tidy --quiet -p build/lint --extra-arg=-I"$(CURDIR)"/{ops,examples/new_op/ops}
 	$(BIN)/clang-tidy --quiet -p build/aarch64 tests/kernels/simd_functions.cpp src/core/executor.cpp src/core/isa.cpp
 	$(BIN)/clang-tidy --quiet -p build/simde tests/kernels/simd_functions.cpp
 
