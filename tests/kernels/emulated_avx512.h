@@ -107,11 +107,13 @@ inline __m256i to_bf16(__m512 x) {
 }  // namespace tegula::TEGULA_ISA::emulated
 
 // NOLINTBEGIN(bugprone-reserved-identifier): these are the compiler's names
+#undef _mm512_madd_epi16
 #undef _mm512_maskz_cvtps_ph
 #undef _mm512_maskz_scalef_ps
 #define _mm256_mask_storeu_epi16 emulated::store<std::uint16_t>
 #define _mm256_maskz_loadu_epi16 emulated::load<__m256i, std::uint16_t>
 #define _mm512_cvtneps_pbh emulated::to_bf16
+#define _mm512_madd_epi16 simde_mm512_madd_epi16  // SIMDe's own alias asks for four arguments
 #define _mm512_mask_storeu_ps emulated::store<float>
 #define _mm512_maskz_cvtepi32_epi16 emulated::narrow
 #define _mm512_maskz_cvtepi32_epi8 emulated::to_i8
