@@ -34,6 +34,22 @@ def test_an_element_does_not_depend_on_its_neighbours(formula):
     assert same_bits(record.operator(**sweep)[order].nan_to_num(), record.operator(**in_order).nan_to_num())
 
 
+@pytest.mark.parametrize(
+    ("name", "exact", "low", "high"),
+    [
+        ("airy_ai", mpmath.airyai, -9, 3),
+        ("bessel_j0", mpmath.j0, -15, 15),
+        ("bessel_j1", mpmath.j1, -15, 15),
+        ("bessel_y0", lambda x: mpmath.bessely(0, x), 0.5, 15),
+        ("bessel_y1", lambda x: mpmath.bessely(1, x), 0.5, 15),
+    ],
+)
+def test_the_references_that_sum_a_series(name, exact, low, high):
+    x = torch.linspace(low, high, 61, dtype=torch.float64)
+    expected = x.new_tensor([float(exact(each)) for each in x.tolist()])
+    torch.testing.assert_close(load_records()[name].reference(input=x), expected, rtol=0, atol=1e-10)
+
+
 def test_the_phase_is_right_for_any_float(instruction_set):
     x = torch.logspace(4, 38.5, 60)
     exact = torch.tensor([float(mpmath.j0(each)) for each in x.tolist()], dtype=torch.float64)

@@ -5,10 +5,12 @@ import math
 import torch
 from torch import Tensor, special
 
+from tegula.testing import series
 from tegula.testing.formulas import EDGES, Domain, Formula
 
 POSITIVE = Domain((0.1, 20))
 WAVE = Domain((0.1, 20), (1e-30, 1e7))
+AIRY = Domain((-20, 10), (1e-30, 1e4))
 POLYGAMMA = Domain((0.1, 20), (1e-4, 1e5))
 SHAPE = Domain((0.1, 20), (1e-6, 1e4), is_signed=False)
 
@@ -56,11 +58,9 @@ def _special(name: str, summary: str, *domains: Domain, **options: object) -> Fo
 
 
 FORMULAS = [
-    _special("airy_ai", "Airy's Ai", Domain((-20, 10), (1e-30, 1e4)), envelope=airy_wave, has_derivatives=False),
-    _special("bessel_j0", "Bessel's J0", WAVE, envelope=wave),
-    _special("bessel_j1", "Bessel's J1", WAVE, envelope=wave),
-    _special("bessel_y0", "Bessel's Y0", WAVE, envelope=wave),
-    _special("bessel_y1", "Bessel's Y1", WAVE, envelope=wave),
+    Formula("special.airy_ai", "Airy's Ai", series.airy_ai, [AIRY], airy_wave, has_derivatives=False),
+    *(Formula(f"special.bessel_j{n}", f"Bessel's J{n}", series.bessel_j(n), [WAVE], wave) for n in (0, 1)),
+    *(Formula(f"special.bessel_y{n}", f"Bessel's Y{n}", series.bessel_y(n), [WAVE], wave) for n in (0, 1)),
     _special("spherical_bessel_j0", "sin(x) / x", POSITIVE, has_derivatives=False),
     _special("modified_bessel_k0", "Bessel's K0", POSITIVE),
     _special("modified_bessel_k1", "Bessel's K1", POSITIVE),
