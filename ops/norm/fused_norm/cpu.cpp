@@ -100,7 +100,7 @@ void normalise_rows(const FusedNormParams& params, Range rows) {
         if (adds) next_residual.prefetch(col);
         const Packet values = load_packet(copy.data + col);
         const Packet weights = load_packet(weight + col);
-        if constexpr (Centred) {
+        if (Centred) {
           const auto affine = [=](F32 h, F32 w, F32 b) { return simd::fma((h - moments.mean) * scale, w, b); };
           out.store(col, map_packets(affine, values, weights, load_packet(bias + col)));
         } else {
