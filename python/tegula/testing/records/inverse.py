@@ -25,7 +25,8 @@ def strict(m: Tensor, upper: bool) -> Tensor:
 
 
 def unit_tri_inv(m: Tensor, upper: bool = False, method: str = "auto") -> Tensor:
-    inverse: Tensor = torch.linalg.inv(identity(m) + strict(m, upper))
+    # torch.linalg.inv fails in MKL on batches of large matrices, once torch.set_num_threads has been called.
+    inverse: Tensor = torch.linalg.solve_triangular(identity(m) + strict(m, upper), identity(m), upper=upper)
     return inverse.triu() if upper else inverse.tril()
 
 
