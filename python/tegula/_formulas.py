@@ -31,6 +31,10 @@ def _kaiser(x: Tensor, beta: Tensor) -> Tensor:
 
 
 def _polygamma(x: Tensor, n: Tensor) -> Tensor:
+    # zeta has no forward-mode derivative.
+    if forward_ad._current_level >= 0 and (dual := forward_ad.unpack_dual(x)).tangent is not None:
+        value, slope = _polygamma(dual.primal, n), _polygamma(dual.primal, n + 1)
+        return forward_ad.make_dual(value, dual.tangent * slope)  # type: ignore[no-any-return]
     result: Tensor = (n % 2 * 2 - 1) * (n + 1).lgamma().exp() * torch.special.zeta(n + 1, x)
     return torch.where((n == 1) & x.isinf(), torch.where(x > 0, 0, math.nan), result)
 
