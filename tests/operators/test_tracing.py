@@ -8,7 +8,7 @@ from torch._dynamo.testing import CompileCounterWithBackend
 import tegula
 from tegula.testing import checks
 from tegula.testing.accuracy import same_bits
-from tegula.testing.inputs import Draw, map_tensors
+from tegula.testing.inputs import Draw, is_float_tensor, map_tensors
 from tegula.testing.layouts import LAYOUTS
 
 
@@ -27,10 +27,13 @@ few_or_all_samples = pytest.mark.parametrize(
 def test_opcheck(record, choose):
     def check(record, arguments):
         with NativeCalls() as native:
-            record.operator(**arguments)
+            results = results_of(record.operator, record, arguments)
         assert native.calls
+        # The mean of no rows is NaN, which opcheck holds unequal to itself. The next test compares the bits.
+        has_nan = any(result.isnan().any() for result in results.values() if is_float_tensor(result))
+        tests = dict(test_utils=("test_schema", "test_autograd_registration", "test_faketensor")) if has_nan else {}
         for call in native.calls:
-            torch.library.opcheck(*call)
+            torch.library.opcheck(*call, **tests)
 
     check_each(check, record, choose(record, "mixed"))
 
