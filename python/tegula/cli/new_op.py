@@ -21,7 +21,7 @@ _RESERVED = """
     operator or_eq private protected public register reinterpret_cast requires short signed sizeof static static_assert
     static_cast struct switch template this thread_local throw true typedef typeid typename union unsigned using virtual
     void volatile wchar_t xor xor_eq alloca offsetof stderr stdin stdout
-    bridge build_check compiled core flags got kernels kit name shape_of to_text values
+    bridge build_check compiled core flags got kernels kit name number_text shape_of to_text values
 """
 
 

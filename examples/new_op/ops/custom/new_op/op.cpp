@@ -1,5 +1,6 @@
 #include <cfloat>
 
+#include "core/number_text.h"
 #include "custom/new_op/kernel.h"
 #include "torch/call.h"
 
@@ -10,7 +11,7 @@ namespace {
 Tensor new_op(const Tensor& x, double beta) {
   Call call("new_op");
   call.expect_floats("x", x);
-  if (!(beta >= 0 && beta <= FLT_MAX)) call.refuse("beta", "at least 0, and finite in fp32", std::to_string(beta));
+  if (!(beta >= 0 && beta <= FLT_MAX)) call.refuse("beta", "at least 0, and finite in fp32", number_text(beta));
   Tensor out = Call::empty(shape_of(x), Call::dtype_of(x));
   // This merges dimensions, the last too. For work on whole rows use call.rows, and call.view to keep the shape.
   const auto views = call.elements({x, out});
