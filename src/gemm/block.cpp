@@ -31,6 +31,12 @@ Feed choose_feed(const MatrixView& a, const Recipe& recipe, Packs packs) {
   return a.row_stride == 1 && a.col_stride != 1 ? Feed::by_group : Feed::by_piece;
 }
 
+// Pieces pace the prefetches, and scattered elements have none. Taken whole, their rows are summed in the same order as
+// dense ones that are read in place.
+bool is_only_gathered(const MatrixView& a, const Recipe& recipe) {
+  return recipe.reads_a && gemm::layout_of(a) == gemm::Layout::any;
+}
+
 bool reads_b_in_place(const Problem& problem, Packs packs) {
   const MatrixView& b = problem.b;
   if (gemm::layout_of_b(problem) != gemm::Layout::row || b.dtype != DType::f32) return false;
@@ -59,7 +65,7 @@ class Block {
         panel_count_(ceil_div(cols.size(), width_)),
         row_group_(is_shallow(instance, problem) ? height_ : kRowGroup),
         block_depth_(even_depth(instance.block.n * instance.block.k / (panel_count_ * width_))),
-        piece_depth_(feed_ == Feed::by_piece
+        piece_depth_(feed_ == Feed::by_piece && !is_only_gathered(problem.a, recipe_)
                          ? std::min(block_depth_, kPieceDepthPerPanel * panel_count_ * recipe_.a_run)
                          : block_depth_),
         reads_b_(reads_b_in_place(problem, packing.b)) {
@@ -259,9 +265,12 @@ Index block_workspace(const Instance& instance, const Problem& problem) {
   const Index sums = rows * padded_cols * kWord;
   const Index area = std::min(own.a.cols * cols, instance.block.n * instance.block.k) + recipe.depth_unit * cols;
   const Index panels = area * std::max(kWord, recipe.step_bytes / recipe.run);
-  const Index deepest_word = std::min(own.a.cols, kMostGroupWords) + recipe.depth_unit + 2 * Tile::kPadding;
-  const Index words =
-      std::max(kRowGroup * deepest_word, kMostRows * kPieceDepthPerPanel * ceil_div(padded_cols, kLanes));
+  const Index padding = recipe.depth_unit + 2 * Tile::kPadding;
+  const Index deepest_word = std::min(own.a.cols, kMostGroupWords) + padding;
+  const Index deepest_piece = is_only_gathered(own.a, recipe)
+                                  ? std::min(own.a.cols, instance.block.n * instance.block.k / kLanes) + padding
+                                  : kPieceDepthPerPanel * ceil_div(padded_cols, kLanes);
+  const Index words = std::max(kRowGroup * deepest_word, kMostRows * deepest_piece);
   return sums + panels + words * kWord + kCacheLine + std::max(recipe.workspace, epilogue_workspace(kRowGroup, cols));
 }
 

@@ -20,7 +20,7 @@ from tegula._operator import plain_pytorch
 from tegula.testing import checks, gradient_checks
 from tegula.testing.accuracy import assert_accurate, same_bits
 from tegula.testing.inputs import Draw
-from tegula.testing.layouts import LAYOUTS
+from tegula.testing.layouts import LAYOUTS, spread
 from tegula.testing.record import load_records
 
 LINEAR = load_records()["linear"]
@@ -125,6 +125,13 @@ class TestLinear:
         with checks.torch_threads(threads):
             checks.check_values(LINEAR, call)
             gradient_checks.check_values(LINEAR, call)
+
+    @pytest.mark.usefixtures("instruction_set")
+    @each_quantisation
+    def test_scattered_rows_are_summed_as_dense_ones(self, quantize):
+        draw = Draw("fp32")
+        x, weight = draw.normal(50, 700), tegula.pack_weight(draw.normal(70, 700), quantize=quantize)
+        assert same_bits(tegula.linear(spread(x), weight), tegula.linear(x, weight))
 
     @pytest.mark.usefixtures("instruction_set")
     @each_quantisation
