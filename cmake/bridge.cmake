@@ -15,7 +15,8 @@ function(tegula_add_bridge sources)
   target_link_libraries(torch_stable INTERFACE "${torch_root}/lib/libtorch_cpu.so")
 
   add_library(tegula_bridge STATIC
-    "${sources}/torch/call.cpp" "${sources}/torch/cuda_call.cpp" "${sources}/torch/on_device.cpp")
+    "${sources}/torch/call.cpp" "${sources}/torch/cuda_call.cpp" "${sources}/torch/on_device.cpp"
+    "${sources}/torch/registration.cpp")
   target_link_libraries(tegula_bridge PUBLIC tegula::core torch_stable PRIVATE ${CMAKE_DL_LIBS})
   return(PROPAGATE torch_root)
 endfunction()

@@ -47,6 +47,18 @@ def load_library(name: str, package: str = "tegula") -> ctypes.CDLL:
         raise ImportError(f"{package} cannot load {name}: {error}") from None
 
 
+def load_operators(package: str) -> None:
+    """Adds a package's operators to torch.ops.tegula."""
+    for folder in build_info(package).libraries:
+        refused_schema = load_library(f"libtegula_{folder}.so", package).tegula_refused_schema
+        refused_schema.restype = ctypes.c_char_p
+        if schema := refused_schema().decode(errors="replace"):
+            name = re.split(r"\W", schema)[0]
+            if hasattr(torch.ops.tegula, name):
+                raise ImportError(f"{package} defines {name}, which torch.ops.tegula already has")
+            raise ImportError(f"{package} has a schema that PyTorch cannot read, in {folder}/op.cpp: {schema}")
+
+
 def c_function(name: str, result: Any, *arguments: Any) -> Any:
     function = getattr(_core, name)
     function.restype, function.argtypes = result, arguments
@@ -58,8 +70,7 @@ if build_info().ascend_kernels == "device":
 
 _core = load_library("libtegula.so")
 load_library("libtegula_torch.so")
-for _library in build_info().libraries:
-    load_library(f"libtegula_{_library}.so")
+load_operators("tegula")
 
 _supported_isas = c_function("tegula_supported_isas", ctypes.c_char_p)
 _active_isa = c_function("tegula_active_isa", ctypes.c_char_p)

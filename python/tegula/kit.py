@@ -4,8 +4,6 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
 from tegula import _native, _npu, _operator
 from tegula._autograd import Backward
 from tegula.testing.inputs import Draw
@@ -33,11 +31,7 @@ def load(package: str) -> None:
         raise ImportError(f"{package} has no libraries here; build and install it with pip") from None
     if build.build_id != _native.build_info().build_id:
         raise ImportError(f"{package} was built for another build of Tegula; build and install it again")
-    # PyTorch would end the process if a library defined a name twice.
-    if taken := [name for names in build.libraries.values() for name in names if hasattr(torch.ops.tegula, name)]:
-        raise ImportError(f"{package} defines {', '.join(taken)}, which torch.ops.tegula already has")
-    for library in build.libraries:
-        _native.load_library(f"libtegula_{library}.so", package)
+    _native.load_operators(package)
     _npu.add_kernels(build.ascend_operators, _native.installed_file("kernels", package))
 
 

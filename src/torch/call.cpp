@@ -299,28 +299,4 @@ CheckingOnly::CheckingOnly() { checking = true; }
 
 CheckingOnly::~CheckingOnly() { checking = false; }
 
-Registration::Registration(const std::string& name, const std::string& signature, Boxed* run, Boxed* check,
-                           Boxed* on_cuda, Boxed* on_npu)
-    : schemas_(Library::Kind::FRAGMENT, "tegula", nullptr, "op.cpp", 0),
-      cpu_(Library::Kind::IMPL, "tegula", "CPU", "op.cpp", 0),
-      cuda_(Library::Kind::IMPL, "tegula", "CUDA", "op.cpp", 0),
-      npu_(Library::Kind::IMPL, "tegula", "PrivateUse1", "op.cpp", 0),
-      any_device_(Library::Kind::IMPL, "tegula", "CompositeExplicitAutograd", "op.cpp", 0) {
-  for (const std::string& overload : {name, name + ".direct"}) {
-    schemas_.def((overload + signature).c_str());
-    cpu_.impl(overload.c_str(), run);
-    if (on_cuda != nullptr) cuda_.impl(overload.c_str(), on_cuda);
-    if (on_npu != nullptr) npu_.impl(overload.c_str(), on_npu);
-  }
-
-  // The check returns nothing and writes nothing, so it drops the results and marks such as "(a!)".
-  std::string arguments = signature.substr(0, signature.find(" ->"));
-  for (auto mark = arguments.find("!)"); mark != std::string::npos; mark = arguments.find("!)")) {
-    arguments.erase(mark - 2, 4);
-  }
-  const std::string check_name = "check_" + name;
-  schemas_.def((check_name + arguments + " -> ()").c_str());
-  any_device_.impl(check_name.c_str(), check);
-}
-
 }  // namespace tegula::bridge

@@ -19,6 +19,7 @@
 #include "core/launcher.h"
 #include "core/tensor_view.h"
 #include "torch/cuda_call.h"
+#include "torch/registration.h"
 #ifdef TEGULA_NPU
 #include "torch/npu_call.h"
 #endif
@@ -156,26 +157,6 @@ struct Checker<Function> {
     const CheckingOnly scope;
     Function(std::forward<Args>(args)...);
   }
-};
-
-// Defines three operators:
-//   tegula::NAME         for CPU tensors, and for those of the devices that are given. Python adds its autograd route,
-//                        so this is the one that graphs record.
-//   tegula::NAME.direct  the same without that route, whose cost an eager call need not pay.
-//   tegula::check_NAME   the checks alone, on any device, so that Python's plain route refuses the same arguments.
-class Registration {
- public:
-  using Boxed = void(StableIValue*, std::uint64_t, std::uint64_t);
-  Registration(const std::string& name, const std::string& signature, Boxed* run, Boxed* check, Boxed* on_cuda,
-               Boxed* on_npu);
-
- private:
-  using Library = torch::stable::detail::StableLibrary;
-  Library schemas_;
-  Library cpu_;
-  Library cuda_;
-  Library npu_;
-  Library any_device_;
 };
 
 }  // namespace tegula::bridge

@@ -32,20 +32,20 @@ def test_it_can_be_timed(project):
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "complaint"),
+    ("file", "old", "new", "complaint"),
     [
-        (_native.build_info().build_id, "0", "soft_sign was built for another build of Tegula"),
-        ('["soft_sign"]', '["swiglu"]', "soft_sign defines swiglu, which torch.ops.tegula already has"),
+        ("build.json", _native.build_info().build_id, "0", "was built for another build of Tegula"),
+        ("libtegula_soft_sign.so", "(Tensor x", "(Tenser x", "has a schema that PyTorch cannot read, in soft_sign/op"),
     ],
-    ids=["another build", "a taken name"],
+    ids=["another build", "a misspelt schema"],
 )
-def test_a_package_that_does_not_fit_is_refused(project, tmp_path, old, new, complaint):
+def test_a_package_that_does_not_fit_is_refused(project, tmp_path, file, old, new, complaint):
     site = shutil.copytree(project.with_name("site"), tmp_path / "site")
-    description = site / "soft_sign" / "lib" / "build.json"
-    description.write_text(description.read_text().replace(old, new))
+    path = site / "soft_sign" / "lib" / file
+    path.write_bytes(path.read_bytes().replace(old.encode(), new.encode()))
     status, output = attempt(*TEGULA, "verify", "soft_sign", PYTHONPATH=site)
     assert status == 1
-    assert output.startswith(f"tegula verify: cannot load soft_sign: {complaint}")
+    assert output.splitlines()[-1].startswith(f"tegula verify: cannot load soft_sign: soft_sign {complaint}")
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import shutil
 import sys
 
 import pytest
-from kit_helpers import ROOT, TEGULA, attempt, install_beside, succeed
+from kit_helpers import ROOT, install_beside, succeed
 
 PAGE = (ROOT / "docs" / "adding-an-operator.md").read_text()
 
@@ -96,10 +96,18 @@ def test_a_wrong_dependence_stops_the_build(project, arguments, complaint):
     assert complaint in " ".join(output.split())
 
 
-@pytest.mark.slow
-def test_a_taken_name_is_refused_even_if_the_folder_does_not_list_it(project):
-    add_normed(project, "OPERATORS normed DEPENDS rms_norm", NORMED.replace("normed", "silu"))
-    assert install_beside(project)[0] == 0
-    status, output = attempt(*TEGULA, "verify", "softcap", PYTHONPATH=project.with_name("site"))
-    assert status == 1
-    assert "softcap defines silu, which torch.ops.tegula already has" in output
+def test_a_taken_name_is_refused_though_unlisted_and_keeps_its_kernel(project):
+    add_normed(project, "OPERATORS normed DEPENDS rms_norm", NORMED.replace("normed", "swiglu"))
+    status, output = install_beside(project)
+    assert status == 0, output
+
+    script = """
+import pytest, tegula, torch
+x = torch.randn(3, 40)
+before = tegula.swiglu(x)
+for _ in range(2):
+    with pytest.raises(ImportError, match="softcap defines swiglu, which torch.ops.tegula already has"):
+        import softcap
+assert torch.equal(tegula.swiglu(x), before)
+"""
+    succeed(sys.executable, "-c", script, PYTHONPATH=project.with_name("site"))
