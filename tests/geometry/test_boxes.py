@@ -145,3 +145,16 @@ def test_threads_change_no_overlap():
         alone = results()
     with checks.torch_threads(3):
         checks.assert_same_bits(alone, results())
+
+
+@pytest.mark.filterwarnings("ignore::tegula.FallbackWarning")
+@pytest.mark.parametrize("turn", [0.0, math.pi / 2, 0.7])
+def test_gradients_are_the_slopes_of_shapelys_overlap(turn):
+    """Anchors and targets often have the same yaw, which makes edges level."""
+    first, second = (flat(random_boxes(Draw(seed=seed), 40, extent=2.0)) for seed in (0, 1))
+    second[:, 4] = first[:, 4] + turn
+    (got,) = torch.autograd.grad(geometry.box_iou_rotated(first.requires_grad_(), second, aligned=True).sum(), first)
+    at, steps = first.detach().double(), 1e-6 * torch.eye(5, dtype=torch.float64)
+    slopes = [(ious(at + step, second) - ious(at - step, second)).diagonal() / 2e-6 for step in steps]
+    assert got[:, 4].count_nonzero() > 20
+    torch.testing.assert_close(got.double(), torch.stack(slopes, 1), rtol=0, atol=1e-5)

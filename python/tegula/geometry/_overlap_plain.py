@@ -46,7 +46,7 @@ def _lie_beyond(frame: Tensor, x: Tensor, y: Tensor) -> Tensor:
 
 
 def _ratio(top: Tensor, bottom: Tensor) -> Tensor:
-    """For a top that is 0 wherever the bottom is."""
+    """Finite where the bottom is 0, and 0 if the top is too."""
     return top / bottom.where(bottom != 0, 1)
 
 
@@ -63,8 +63,10 @@ def _common_area(first: Tensor, second: Tensor) -> Tensor:
     frame, other = first.where(is_thinner, second), second.where(is_thinner, first)
     x, y = _corners(frame, other)
     enters = y.clamp(-frame[..., 4:5] / 2, frame[..., 4:5] / 2)
-    leaves, slope = enters.roll(-1, -1), _ratio(x.roll(-1, -1) - x, y.roll(-1, -1) - y)
-    means = _mean_clamped(x + (enters - y) * slope, x + (leaves - y) * slope, frame[..., 3:4] / 2)
+    leaves, next_x, next_y = enters.roll(-1, -1), x.roll(-1, -1), y.roll(-1, -1)
+    slope = _ratio(next_x - x, next_y - y)
+    # Each end is found from its own corner. A level edge adds no area, but its length counts in a gradient.
+    means = _mean_clamped(x + (enters - y) * slope, next_x + (leaves - next_y) * slope, frame[..., 3:4] / 2)
     are_apart = _lie_beyond(frame, x, y) | _lie_beyond(other, *_corners(other, frame))
     return ((leaves - enters) * means).sum(-1).clamp_min(0).where(~are_apart, 0)
 
