@@ -79,7 +79,7 @@ void running_log_sum_exp(const LineParams& params) {
   for_each_line(params, [](const Line& line) {
     constexpr Index kBlock = 256;
     constexpr float kInfinity = std::numeric_limits<float>::infinity();
-    alignas(kCacheLine) std::array<float, kBlock + 2 * simd::kLanes> peaks{}, ratios;
+    alignas(kCacheLine) std::array<float, kBlock + 2 * simd::kLanes> peaks{}, ratios, residues;
     peaks[0] = -kInfinity;
     double rest = 0;
     for (Index first = 0; first < line.length; first += kBlock) {
@@ -94,8 +94,15 @@ void running_log_sum_exp(const LineParams& params) {
         return term > before ? -ratio : ratio;
       };
       map_row(ratios.data(), count, signed_ratio, x, peaks.data());
+      // What rounding took from a ratio near 1. A peak that creeps up would multiply those errors together.
+      const auto residue = [](F32 term, F32 before, F32 ratio) {
+        const F32 gap = term - before;
+        const F32 fall = gap * (1.0f - gap * (0.5f - gap * (1.0f / 6 - gap * (1.0f / 24 - gap * (1.0f / 120)))));
+        return (gap > 0.0f) & (gap < 0.125f) ? (1.0f + ratio) - fall : F32{};
+      };
+      map_row(residues.data(), count, residue, x, peaks.data(), ratios.data());
       for (Index at = 0; at < count; ++at) {
-        const double ratio = std::abs(ratios[at]);
+        const double ratio = double{std::abs(ratios[at])} + residues[at];
         rest = (std::signbit(ratios[at]) ? rest * ratio : rest) + ratio;
         ratios[at] = static_cast<float>(rest);
       }
