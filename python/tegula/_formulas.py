@@ -3,13 +3,15 @@
 import functools
 import math
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from tegula import _native
+from tegula._missing_derivative import hides_derivatives, refuse_if_lost
 from tegula._operator import KERNEL_TYPES, native, refuse, warn_once
 
 Operand = Tensor | float
@@ -22,7 +24,9 @@ def _cbrt(x: Tensor) -> Tensor:
 
 
 def _logit(x: Tensor, eps: Tensor) -> Tensor:
-    return torch.where(x < eps, eps, torch.where(1 - x < eps, 1 - eps, x)).logit()
+    is_low, is_high = x < eps, 1 - x < eps
+    result = torch.where(is_low | is_high, eps, x).logit()
+    return torch.where(is_high & ~is_low, -result, result)  # 1 - eps would round a small eps away.
 
 
 def _kaiser(x: Tensor, beta: Tensor) -> Tensor:
@@ -31,10 +35,6 @@ def _kaiser(x: Tensor, beta: Tensor) -> Tensor:
 
 
 def _polygamma(x: Tensor, n: Tensor) -> Tensor:
-    # zeta has no forward-mode derivative.
-    if forward_ad._current_level >= 0 and (dual := forward_ad.unpack_dual(x)).tangent is not None:
-        value, slope = _polygamma(dual.primal, n), _polygamma(dual.primal, n + 1)
-        return forward_ad.make_dual(value, dual.tangent * slope)  # type: ignore[no-any-return]
     result: Tensor = (n % 2 * 2 - 1) * (n + 1).lgamma().exp() * torch.special.zeta(n + 1, x)
     return torch.where((n == 1) & x.isinf(), torch.where(x > 0, 0, math.nan), result)
 
@@ -51,28 +51,35 @@ _ON_PYTORCH = {
 }
 
 
+@functools.cache
+def _has_derivative(name: str, operands: int) -> bool:
+    """It depends on PyTorch's release. The question is asked on another thread, which no transform or mode reaches."""
+
+    def ask() -> bool:
+        return _ON_PYTORCH[name](*torch.ones(operands, device="cpu", requires_grad=True)).requires_grad
+
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(ask).result()
+
+
 def _on_pytorch(name: str, *operands: Tensor) -> Tensor:
     result: Tensor = _ON_PYTORCH[name](*operands)
-    # PyTorch just leaves the gradient out.
-    is_lost = torch.is_grad_enabled() and any(each.requires_grad for each in operands) and not result.requires_grad
-    if forward_ad._current_level >= 0 and forward_ad.unpack_dual(result).tangent is None:
-        is_lost = is_lost or any(forward_ad.unpack_dual(each).tangent is not None for each in operands)
-    if is_lost:
-        raise NotImplementedError(f"tegula.{name} has no derivative; detach its arguments")
-    return result
+    if hides_derivatives() and _has_derivative(name, len(operands)):
+        return result
+    return refuse_if_lost(name, result, *operands)
 
 
-def _widened(x: Tensor) -> Tensor:
+def widened(x: Tensor) -> Tensor:
     """PyTorch's fp32 forms lose several digits, and not every device has doubles."""
     return x.double() if x.device.type in ("cpu", "cuda") else x.float()
 
 
 def _operator(name: str) -> Callable[..., Tensor]:
     def of_one(input: Tensor) -> Tensor:
-        return _on_pytorch(name, _widened(input)).to(input.dtype)
+        return _on_pytorch(name, widened(input)).to(input.dtype)
 
     def of_two(input: Tensor, other: Tensor, dtype: torch.dtype) -> Tensor:
-        return _on_pytorch(name, _widened(input), _widened(other)).to(dtype)
+        return _on_pytorch(name, widened(input), widened(other)).to(dtype)
 
     def fake(input: Tensor, other: Tensor | None = None, dtype: torch.dtype | None = None) -> Tensor:
         return input.new_empty(input.shape, dtype=dtype)
@@ -83,6 +90,11 @@ def _operator(name: str) -> Callable[..., Tensor]:
 
 
 _OPERATORS = {name: _operator(name) for name in _ON_PYTORCH}
+
+
+def python_number(value: Any) -> Any:
+    """PyTorch takes NumPy's scalars for numbers."""
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def _result_type(tensors: list[Tensor]) -> torch.dtype:
@@ -136,7 +148,7 @@ def write_out(name: str, result: Tensor, out: Tensor | None) -> Tensor:
 
 def evaluate(name: str, out: Tensor | None = None, **operands: Any) -> Tensor:
     """The operands come in the operator's order."""
-    tensors, dtype = _promoted(name, operands)
+    tensors, dtype = _promoted(name, {argument: python_number(value) for argument, value in operands.items()})
     if len(tensors) == 2:
         tensors = _broadcast(name, list(operands)[1], *tensors)
     if dtype not in KERNEL_TYPES:

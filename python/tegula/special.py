@@ -1,12 +1,14 @@
 """Special functions and orthogonal polynomials, with torch.special's names and signatures. See docs/special.md."""
 
+import functools
 import math
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
-from tegula._formulas import Operand, evaluate, write_out
-from tegula._operator import refuse, warn_once
+from tegula._formulas import Operand, evaluate, python_number, widened, write_out
+from tegula._operator import Function, refuse, under_transform, warn_once
 
 __all__ = [
     "airy_ai",
@@ -50,6 +52,21 @@ __all__ = [
 _HIGHEST_ORDER = 170
 
 
+def _also_named_x(function: Function) -> Function:
+    """For the functions whose `input` PyTorch calls `x`."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if "x" in kwargs and not args:
+            args = (kwargs.pop("x"),)
+        return function(*args, **kwargs)
+
+    # torch.compile counts recompilations by code object.
+    call.__code__ = call.__code__.replace(co_name=function.__name__)  # type: ignore[attr-defined]
+    return cast(Function, call)
+
+
+@_also_named_x
 def airy_ai(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Airy's function Ai."""
     return evaluate("airy_ai", out, input=input)
@@ -75,6 +92,7 @@ def bessel_y1(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     return evaluate("bessel_y1", out, input=input)
 
 
+@_also_named_x
 def spherical_bessel_j0(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """sin(x) / x."""
     return evaluate("spherical_bessel_j0", out, input=input)
@@ -90,11 +108,13 @@ def modified_bessel_k1(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     return evaluate("modified_bessel_k1", out, input=input)
 
 
+@_also_named_x
 def scaled_modified_bessel_k0(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """exp(x) K0(x)."""
     return evaluate("scaled_modified_bessel_k0", out, input=input)
 
 
+@_also_named_x
 def scaled_modified_bessel_k1(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """exp(x) K1(x)."""
     return evaluate("scaled_modified_bessel_k1", out, input=input)
@@ -142,18 +162,22 @@ def sinc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 
 def logit(input: Tensor, eps: float | None = None, *, out: Tensor | None = None) -> Tensor:
     """log(x / (1 - x)), after x is clamped to [eps, 1 - eps]."""
-    return evaluate(
-        "logit", out, input=input, eps=-math.inf if eps is None or (isinstance(eps, float | int) and eps < 0) else eps
-    )
+    eps = python_number(eps)
+    is_unbounded = eps is None or (isinstance(eps, float | int) and eps < 0)
+    return evaluate("logit", out, input=input, eps=-math.inf if is_unbounded else eps)
 
 
 def polygamma(n: int, input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The n-th derivative of `digamma`."""
+    n = python_number(n)
     if not isinstance(n, int) or n < 0:
         refuse("polygamma", "n", "a whole number from 0 on", repr(n))
     if n > _HIGHEST_ORDER:
         warn_once("high polygamma", f"tegula.polygamma runs as plain PyTorch above the order {_HIGHEST_ORDER}")
         return write_out("polygamma", torch.special.polygamma(n, input), out)
+    # The operator's plain form takes a tensor of orders, and so goes through zeta, which has no forward mode.
+    if under_transform() and isinstance(input, Tensor) and input.is_floating_point():
+        return write_out("polygamma", torch.special.polygamma(n, widened(input)).to(input.dtype), out)
     return digamma(input, out=out) if n == 0 else evaluate("polygamma", out, input=input, n=n)
 
 
@@ -172,61 +196,73 @@ def gammaincc(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Ten
     return evaluate("gammaincc", out, input=input, other=other)
 
 
+@_also_named_x
 def chebyshev_polynomial_t(input: Operand, n: Operand, *, out: Tensor | None = None) -> Tensor:
     """Chebyshev's polynomial of the first kind."""
     return evaluate("chebyshev_polynomial_t", out, input=input, n=n)
 
 
+@_also_named_x
 def chebyshev_polynomial_u(input: Operand, n: Operand, *, out: Tensor | None = None) -> Tensor:
     """Chebyshev's polynomial of the second kind."""
     return evaluate("chebyshev_polynomial_u", out, input=input, n=n)
 
 
+@_also_named_x
 def chebyshev_polynomial_v(input: Operand, n: Operand, *, out: Tensor | None = None) -> Tensor:
     """Chebyshev's polynomial of the third kind."""
     return evaluate("chebyshev_polynomial_v", out, input=input, n=n)
 
 
+@_also_named_x
 def chebyshev_polynomial_w(input: Operand, n: Operand, *, out: Tensor | None = None) -> Tensor:
     """Chebyshev's polynomial of the fourth kind."""
     return evaluate("chebyshev_polynomial_w", out, input=input, n=n)
 
 
+@_also_named_x
 def shifted_chebyshev_polynomial_t(input: Operand, n: Operand, *, out: Tensor | None = None) -> Tensor:
     """Chebyshev's polynomial of the first kind, at 2x - 1."""
     return evaluate("shifted_chebyshev_polynomial_t", out, input=input, n=n)
 
 
+@_also_named_x
 def shifted_chebyshev_polynomial_u(input: Operand, n: Operand, *, out: Tensor | None = None) -> Tensor:
     """Chebyshev's polynomial of the second kind, at 2x - 1."""
     return evaluate("shifted_chebyshev_polynomial_u", out, input=input, n=n)
 
 
+@_also_named_x
 def shifted_chebyshev_polynomial_v(input: Operand, n: Operand, *, out: Tensor | None = None) -> Tensor:
     """Chebyshev's polynomial of the third kind, at 2x - 1."""
     return evaluate("shifted_chebyshev_polynomial_v", out, input=input, n=n)
 
 
+@_also_named_x
 def shifted_chebyshev_polynomial_w(input: Operand, n: Operand, *, out: Tensor | None = None) -> Tensor:
     """Chebyshev's polynomial of the fourth kind, at 2x - 1."""
     return evaluate("shifted_chebyshev_polynomial_w", out, input=input, n=n)
 
 
+@_also_named_x
 def hermite_polynomial_h(input: Operand, n: Operand, *, out: Tensor | None = None) -> Tensor:
     """The physicists' Hermite polynomial."""
     return evaluate("hermite_polynomial_h", out, input=input, n=n)
 
 
+@_also_named_x
 def hermite_polynomial_he(input: Operand, n: Operand, *, out: Tensor | None = None) -> Tensor:
     """The probabilists' Hermite polynomial."""
     return evaluate("hermite_polynomial_he", out, input=input, n=n)
 
 
+@_also_named_x
 def laguerre_polynomial_l(input: Operand, n: Operand, *, out: Tensor | None = None) -> Tensor:
     """Laguerre's polynomial."""
     return evaluate("laguerre_polynomial_l", out, input=input, n=n)
 
 
+@_also_named_x
 def legendre_polynomial_p(input: Operand, n: Operand, *, out: Tensor | None = None) -> Tensor:
     """Legendre's polynomial."""
     return evaluate("legendre_polynomial_p", out, input=input, n=n)

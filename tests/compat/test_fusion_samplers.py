@@ -179,3 +179,10 @@ def test_draws_depend_on_the_seed_and_the_place_alone(name):
 def test_a_gradient_is_refused_and_not_dropped(name):
     with pytest.raises(NotImplementedError, match="no derivative"):
         getattr(fusion, name)(torch.ones(3, requires_grad=True))
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_seed_may_take_all_64_bits(name):
+    high, negative, low = (getattr(fusion, name)(*CALLS[name], seed=seed) for seed in (2**64 - 5, -5, 2**63 - 5))
+    assert same_bits(high, negative)
+    assert not same_bits(high, low)

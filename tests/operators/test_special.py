@@ -1,8 +1,10 @@
 """What the records of the formulas leave out. Most of their generic checks are among the slow tests."""
 
+import functools
 import math
 
 import mpmath
+import numpy as np
 import pytest
 import torch
 from operator_helpers import check_each
@@ -131,3 +133,46 @@ def test_a_missing_derivative_is_an_error():
     with pytest.raises(NotImplementedError, match=r"tegula\.airy_ai has no derivative"):
         special.airy_ai(x)
     torch.testing.assert_close(torch.autograd.grad(_elementwise.cbrt(-x).sum(), x)[0], -(x ** (-2 / 3)) / 3)
+
+
+@pytest.mark.filterwarnings("ignore::tegula.FallbackWarning")
+def test_vmap_hides_no_missing_derivative():
+    x, batched = torch.tensor([0.3, 0.4]), torch.vmap(lambda each: special.legendre_polynomial_p(each, 2))
+    torch.testing.assert_close(batched(x), special.legendre_polynomial_p(x, 2))
+    torch.testing.assert_close(torch.func.grad(lambda w: (w * batched(x)).sum())(x), batched(x))
+    for differentiate in (
+        lambda: (batched(x.clone().requires_grad_()) + 1).sum().backward(),
+        lambda: torch.func.grad(lambda y: (batched(y) + y).sum())(x),
+        lambda: torch.func.jvp(batched, (x,), (x,)),
+    ):
+        with pytest.raises(NotImplementedError, match="legendre_polynomial_p has no derivative"):
+            differentiate()
+
+
+@pytest.mark.filterwarnings("ignore::tegula.FallbackWarning")
+@pytest.mark.parametrize("function", [lambda module, x: module.digamma(x), lambda module, x: module.polygamma(1, x)])
+def test_nested_transforms_give_pytorchs_derivatives(function):
+    def derivatives(module, x):
+        of_x = functools.partial(function, module)
+        return torch.func.jvp(torch.vmap(of_x), (x,), (x,))[1], torch.func.hessian(lambda y: of_x(y).sum())(x)
+
+    x = torch.tensor([1.0, 2.5])
+    torch.testing.assert_close(derivatives(special, x), derivatives(torch.special, x.double()), check_dtype=False)
+
+
+@pytest.mark.filterwarnings("ignore::tegula.FallbackWarning")
+def test_a_tiny_eps_holds_with_gradients_too():
+    x = torch.tensor([0.0, 0.4, 1.0], requires_grad=True)
+    torch.testing.assert_close(special.logit(x, 1e-20), special.logit(x.detach(), 1e-20))
+
+
+def test_pytorchs_keywords_and_numpys_scalars():
+    x = torch.tensor([0.3, 0.9])
+    expected = special.legendre_polynomial_p(x, 2)
+    assert torch.equal(special.legendre_polynomial_p(x=x, n=np.int64(2)), expected)
+    assert torch.equal(special.legendre_polynomial_p(input=x, n=np.float32(2)), expected)
+    assert torch.equal(special.airy_ai(x=x), special.airy_ai(x))
+    assert torch.equal(special.polygamma(np.int64(2), x), special.polygamma(2, x))
+    assert torch.equal(special.logit(x, np.float32(-1)), special.logit(x))
+    with pytest.raises(TypeError, match="multiple values"):
+        special.airy_ai(x=x, input=x)

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from tegula._fakes import fake_like_first
-from tegula._operator import native, needs_gradients, warn_once
+from tegula._missing_derivative import refuse_if_lost
+from tegula._operator import native, warn_once
 
 
 def _like_choices(weights: Tensor, num_samples: int, *_: object) -> Tensor:
@@ -30,8 +31,12 @@ def _sampler(name: str, fake: Callable[..., Tensor] = fake_like_first) -> Callab
 
     @functools.wraps(operator)
     def without_gradients(*arguments: Any) -> Tensor:
+        *parameters, seed = arguments
+        # The schema's integers are signed, and half of what torch.seed() gives is not.
+        if isinstance(seed, int) and 2**63 <= seed < 2**64:
+            seed -= 2**64
         with torch.no_grad():
-            return operator(*arguments)
+            return operator(*parameters, seed)
 
     return without_gradients
 
@@ -45,13 +50,6 @@ _poisson = _sampler("poisson")
 _gamma = _sampler("gamma")
 _dirichlet = _sampler("dirichlet")
 _multinomial = _sampler("multinomial", _like_choices)
-
-
-def _without_derivative(name: str, draws: Tensor, alpha: Tensor) -> Tensor:
-    """These draws vary smoothly with alpha, so a caller may well expect a gradient."""
-    if needs_gradients(alpha):
-        raise NotImplementedError(f"tegula.{name} has no derivative; detach alpha")
-    return draws
 
 
 def cauchy(x: Tensor, median: float = 0.0, sigma: float = 1.0, seed: int = 0) -> Tensor:
@@ -84,14 +82,17 @@ def poisson(x: Tensor, seed: int = 0) -> Tensor:
     return _poisson(x, seed)
 
 
+# The draws of these two vary smoothly with alpha, so a caller may well expect a gradient.
+
+
 def gamma(alpha: Tensor, seed: int = 0) -> Tensor:
     """Draws from the gamma distribution of each shape alpha, at scale 1."""
-    return _without_derivative("gamma", _gamma(alpha, seed), alpha)
+    return refuse_if_lost("gamma", _gamma(alpha, seed), alpha)
 
 
 def dirichlet(alpha: Tensor, seed: int = 0) -> Tensor:
     """Draws shares that sum to 1 for each row of the concentrations alpha [..., K]."""
-    return _without_derivative("dirichlet", _dirichlet(alpha, seed), alpha)
+    return refuse_if_lost("dirichlet", _dirichlet(alpha, seed), alpha)
 
 
 def multinomial(x: Tensor, num_samples: int, replacement: bool = False, seed: int = 0) -> Tensor:
