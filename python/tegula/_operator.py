@@ -11,6 +11,7 @@ from typing import Any, NoReturn, TypeVar, cast
 
 import torch
 from torch import Tensor
+from torch._subclasses.fake_tensor import is_fake
 from torch.autograd import forward_ad
 from torch.utils._python_dispatch import _disable_current_modes
 
@@ -105,7 +106,8 @@ def needs_gradients(*arguments: object) -> bool:
 
 def has_values(x: Tensor) -> bool:
     """Whether Python may branch on what x holds."""
-    return not (x.is_meta or torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active())
+    is_traced = torch.compiler.is_compiling() or is_fake(x)  # torch 2.10 also fakes while it is not compiling.
+    return not (x.is_meta or is_traced or torch._C._are_functorch_transforms_active())
 
 
 def refuse(operator: str, argument: str, requirement: str, got: object) -> NoReturn:

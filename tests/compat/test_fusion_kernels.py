@@ -1,5 +1,7 @@
 """The catalogue's own kernels. The slow tests also put each record through every generic check."""
 
+import functools
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -159,3 +161,53 @@ def test_rounded_distances_still_find_the_largest_difference(dtype):
 def test_a_refusal_shows_a_tiny_number():
     with pytest.raises(ValueError, match="lambd must be positive, got -1e-09"):
         fusion.exponential(torch.empty(3), -1e-9)
+
+
+@pytest.mark.parametrize("rise", [0.01, 1.0, 1e4])
+def test_logcumsumexp_does_not_drift_while_its_peak_creeps_up(rise, instruction_set):
+    x = torch.linspace(0, rise, 100_000)
+    torch.testing.assert_close(fusion.logcumsumexp(x, 0), x.double().logcumsumexp(0).float(), rtol=3e-7, atol=0)
+
+
+@pytest.mark.filterwarnings("ignore::tegula.FallbackWarning")
+@pytest.mark.parametrize("needs_gradients", [False, True])
+def test_values_beyond_the_range_are_the_same_on_both_routes(needs_gradients):
+    one = torch.ones(1, 1, dtype=torch.float16, requires_grad=needs_gradients)
+    assert fusion.nested_add_pad(one, torch.tensor([0, 1]), 2, -1e9).flatten().tolist() == [1, -torch.inf]
+    assert fusion.c2_lars(one, one, one, one, torch.tensor([torch.nan])).isnan()
+
+
+def added(values, offsets):
+    return fusion.nested_binary_op(values[:, None], offsets, torch.ones(3, 1, 1), 0)
+
+
+def unmasked(values, mask):
+    return fusion.c2_boolean_unmask([mask, values[:1], ~mask, values[1:]])
+
+
+@pytest.mark.filterwarnings("ignore::tegula.FallbackWarning")
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        torch.func.grad,
+        lambda total: lambda values, indices: torch.vmap(total)(values[None], indices[None]),
+        functools.partial(torch.compile, backend="aot_eager", fullgraph=True, dynamic=True),
+        pytest.param(functools.partial(torch.compile, fullgraph=True), marks=pytest.mark.slow),
+    ],
+    ids=["grad", "vmap", "aot_eager", "inductor"],
+)
+@pytest.mark.parametrize(
+    ("function", "good", "bad", "complaint"),
+    [
+        (added, [0, 1, 3, 4], [0, 3, 1, 4], "offsets must be non-decreasing from 0 to 4, got 1"),
+        (added, [0, 1, 3, 4], [0, 1, 2, 3], "offsets must be non-decreasing from 0 to 4, got 3"),
+        (unmasked, [True, False, False, False], [True, True, False, False], "counts must be"),
+    ],
+    ids=["unsorted", "short", "counts"],
+)
+def test_values_are_checked_where_python_cannot_read_them(wrap, function, good, bad, complaint):
+    torch.compiler.reset()
+    total, values = wrap(lambda *both: function(*both).sum()), torch.ones(4, requires_grad=True)
+    assert total(values, torch.tensor(good)).isfinite().all()
+    with pytest.raises((ValueError, RuntimeError), match=complaint):
+        total(values, torch.tensor(bad))

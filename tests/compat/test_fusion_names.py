@@ -313,6 +313,16 @@ def test_boundaries_beyond_an_integer_type_keep_their_order():
     assert fusion.c2_bucketize(torch.tensor([0, 5, 200]).byte(), [-1, 3, 300]).tolist() == [1, 2, 2]
 
 
+def test_integers_do_not_truncate_the_floats_that_they_meet():
+    assert fusion.c2_bucketize(torch.tensor([-1, 0, 1, 2]), [-0.5, 0.5, 1.5]).tolist() == [0, 1, 2, 3]
+    assert fusion.matrix_exp_util(torch.tensor([[1, 2]]), torch.tensor([[0.5]])).tolist() == [[0.5, 1.0]]
+
+
+def test_a_window_ends_where_its_last_position_was_rounded_up():
+    last = fusion.kaiserwindow(torch.arange(512.0).bfloat16(), 12.0, 512)[-1]
+    assert last == torch.kaiser_window(512, periodic=False, beta=12.0)[-1].bfloat16()
+
+
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("name", ["multi_margin_loss", "multilabel_margin_loss", "weight_norm"])
 def test_the_result_has_the_half_type_of_the_first_argument(name, dtype):

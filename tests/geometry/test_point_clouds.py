@@ -146,3 +146,21 @@ def test_every_operator_has_a_record():
     recorded = {record.function for record in RECORDS.values()}
     others = [name for name in geometry.__all__ if getattr(geometry, name) not in recorded]
     assert others == ["Voxelization", "get_conv_output_size", "get_deconv_output_size"]
+
+
+@pytest.mark.filterwarnings("ignore::tegula.FallbackWarning")
+def test_voxels_that_need_gradients_compile_as_one_graph():
+    def voxelise(points):
+        return geometry.voxelization(points, 0.25, [0, 0, 0, 1, 1, 1], 2000, 50)
+
+    points = (1.2 * Draw().uniform(70_000, 4)).requires_grad_()
+    got, want = (each(points) for each in (torch.compile(voxelise, fullgraph=True, backend="aot_eager"), voxelise))
+    assert all(map(torch.equal, got, want))
+    assert torch.equal(*(torch.autograd.grad(each[0].square().sum(), points)[0] for each in (got, want)))
+
+
+def test_bad_options_are_named():
+    with pytest.raises(ValueError, match="max_voxels must be a number or a pair"):
+        geometry.Voxelization(0.5, [0, 0, 0, 1, 1, 1], 3, (1, 2, 3))
+    with pytest.raises(ValueError, match="stride must be at least 1"):
+        geometry.get_conv_output_size([8], [3], [0], [1], [1])

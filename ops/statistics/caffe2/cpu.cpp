@@ -189,7 +189,8 @@ void lars(const LarsParams& params) {
   double rate =
       size == 0 ? 1 : value(params.trust) / (norm(params.gradient) / size + value(params.decay) + params.offset);
   // In this order of arguments, a NaN rate stays.
-  rate = std::max(std::min(rate, value(params.highest)), params.lowest);
+  const double highest = value(params.highest);
+  rate = std::max(std::isnan(highest) ? highest : std::min(rate, highest), params.lowest);
   *params.out = static_cast<float>(rate);
 }
 

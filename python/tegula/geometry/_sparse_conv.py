@@ -10,7 +10,7 @@ from torch import Tensor
 
 from tegula._autograd import Backward
 from tegula._fakes import unknown_size
-from tegula._operator import autocast_operand, native
+from tegula._operator import autocast_operand, native, refuse
 from tegula._value_checks import check_below
 from tegula.geometry._arguments import check_different, per_axis
 from tegula.geometry._sites_plain import check_inside, keys_of, look_up, shifts_of, sites_of
@@ -22,6 +22,8 @@ def get_conv_output_size(
     input_size: Sizes, kernel_size: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes
 ) -> list[int]:
     """The spatial shape after a regular convolution. Each argument has a number for each axis."""
+    if any(step < 1 for step in stride):
+        refuse("get_conv_output_size", "stride", "at least 1", list(stride))
     axes = zip(input_size, kernel_size, stride, padding, dilation, strict=True)
     return [(size + 2 * pad - gap * (taps - 1) - 1) // step + 1 for size, taps, step, pad, gap in axes]
 

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from tegula._fakes import unknown_size
-from tegula._operator import check_arguments, native
+from tegula._operator import KERNEL_TYPES, check_arguments, native, needs_gradients, refuse
 from tegula.geometry._arguments import detached, per_axis
 
 
@@ -52,6 +53,15 @@ def _voxelize(
     return [voxels.index_put((owners[kept], slots[kept]), points[kept]), coors, counts]
 
 
+def _by_gathering(points: Tensor, *options: Any) -> list[Tensor]:
+    """The plain form has more sizes that depend on values than a graph can hold. Here the kernel numbers the points."""
+    base = 1 << 16  # Two digits of it are exact in fp32.
+    numbers = torch.arange(1, points.shape[0] + 1, device=points.device)[:, None]
+    numbered = torch.cat([points.detach()[:, :3].float(), numbers // base, numbers % base], 1)
+    voxels, cells, counts = _voxelize(numbered, *options)
+    return [F.pad(points, (0, 0, 1, 0))[voxels[..., 3].long() * base + voxels[..., 4].long()], cells, counts]
+
+
 def voxelization(
     points: Tensor,
     voxel_size: Sequence[float] | float,
@@ -64,7 +74,7 @@ def voxelization(
 
     Returns the voxels' points [M, max_points, C], padded with zeros; their int32 cells [M, 3], as z, y and x; and their
     int32 counts [M]. Voxels are numbered by first appearance, and keep their earliest points. A point that is outside
-    the range, or not finite, is dropped.
+    the grid, or not finite, is dropped. As in mmcv, the grid is the range rounded to a whole number of voxels.
 
     If either limit is -1, it returns only each point's cell [N, 3], which is three times -1 for such a point.
 
@@ -76,10 +86,12 @@ def voxelization(
         max_voxels: The most that are opened. Those that are open go on filling.
         deterministic: Ignored, since the result always is.
     """
-    is_dynamic = max_points == -1 or max_voxels == -1
     grid = per_axis(voxel_size, 3), per_axis(coors_range, 6)
-    results = _voxelize(detached(points) if is_dynamic else points, *grid, max_points, max_voxels)
-    return results[0] if is_dynamic else tuple(results)
+    if max_points == -1 or max_voxels == -1:
+        return _voxelize(detached(points), *grid, max_points, max_voxels)[0]
+    is_traced = torch.compiler.is_compiling() and isinstance(points, Tensor) and needs_gradients(points)
+    can_gather = is_traced and points.dim() == 2 and points.shape[1] >= 3 and points.dtype in KERNEL_TYPES
+    return tuple((_by_gathering if can_gather else _voxelize)(points, *grid, max_points, max_voxels))
 
 
 class Voxelization(torch.nn.Module):
@@ -96,8 +108,9 @@ class Voxelization(torch.nn.Module):
         super().__init__()
         self.voxel_size, self.point_cloud_range = per_axis(voxel_size, 3), per_axis(point_cloud_range, 6)
         self.max_num_points, self.deterministic = max_num_points, deterministic
-        in_training, in_evaluation = per_axis(max_voxels, 2)
-        self.max_voxels = (in_training, in_evaluation)
+        self.max_voxels = tuple(per_axis(max_voxels, 2))
+        if len(self.max_voxels) != 2:
+            refuse("voxelization", "max_voxels", "a number or a pair", max_voxels)
         for limit in self.max_voxels:
             call = (torch.empty(0, 3, dtype=torch.float32), self.voxel_size, self.point_cloud_range)
             check_arguments("voxelization", voxelization, (*call, max_num_points, limit), {})

@@ -1,6 +1,7 @@
 """The operators that upstream takes from Caffe2."""
 
 import itertools
+import math
 from collections.abc import Sequence
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from tegula._fakes import unknown_size
 from tegula._operator import has_values, native, refuse
-from tegula._value_checks import check_between
+from tegula._value_checks import check_between, check_values
 
 
 def _fake_scalar(x: Tensor, *_: object) -> Tensor:
@@ -80,6 +81,11 @@ def boolean_unmask(values: Tensor, masks: Tensor, counts: Tensor) -> Tensor:
         if counts.tolist() != consumed:
             requirement = f"the number of values that each mask consumes, {consumed}"
             refuse("boolean_unmask", "counts", requirement, counts.tolist())
+    else:
+        shares = (owners == torch.arange(len(masks), device=masks.device)[:, None]).sum(1)
+        check_values(
+            "boolean_unmask", "counts", "the number of values that each mask consumes", counts, counts == shares
+        )
     if len(values) != len(owners):
         refuse("boolean_unmask", "values", f"one for each of {len(owners)} positions", len(values))
     return values[owners.argsort(stable=True).argsort()]
@@ -103,7 +109,7 @@ def c2_boolean_unmask(inputs: Sequence[Tensor]) -> Tensor:
 
 
 def c2_bucketize(x: Tensor, boundaries: Sequence[float]) -> Tensor:
-    """Returns how many of the sorted boundaries lie below each element, as int32. They are compared in x's type."""
+    """Returns how many of the sorted boundaries lie below each element, as int32. Floats compare in x's type."""
     if not all(low <= high for low, high in itertools.pairwise([-torch.inf, *boundaries])):
         refuse("c2_bucketize", "boundaries", "sorted, and free of NaN", list(boundaries))
     if x.is_floating_point() or x.is_complex() or x.dtype == torch.bool:
@@ -111,7 +117,7 @@ def c2_bucketize(x: Tensor, boundaries: Sequence[float]) -> Tensor:
         return torch.bucketize(x.contiguous(), edges, out_int32=True)
     # A boundary that the type cannot hold would wrap round, and spoil the order.
     limits = torch.iinfo(x.dtype)
-    held = [int(edge) for edge in boundaries if limits.min <= edge <= limits.max]
+    held = [math.floor(edge) for edge in boundaries if limits.min <= edge <= limits.max]
     below_all = sum(edge < limits.min for edge in boundaries)
     return torch.bucketize(x.contiguous(), x.new_tensor(held), out_int32=True) + below_all
 

@@ -102,7 +102,9 @@ def matrix_exp_util(input: Tensor, coefficients: Tensor) -> Tensor:
     """Returns out[n] = the sum over t of coefficients[n, t] * input[t]."""
     if input.dim() == 0 or coefficients.dim() != 2 or coefficients.shape[1] != input.shape[0]:
         refuse("matrix_exp_util", "coefficients", f"[N, T] for input {list(input.shape)}", list(coefficients.shape))
-    result: Tensor = torch.tensordot(coefficients.to(input.dtype), input, 1)
+    is_inexact = input.is_floating_point() or input.is_complex()
+    dtype = input.dtype if is_inexact or not coefficients.is_floating_point() else coefficients.dtype
+    result: Tensor = torch.tensordot(coefficients.to(dtype), input.to(dtype), 1)
     return result
 
 

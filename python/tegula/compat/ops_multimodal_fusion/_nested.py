@@ -6,13 +6,19 @@ from torch import Tensor
 from tegula._fakes import fake_like_first, unknown_size
 from tegula._operator import has_values, native, refuse
 from tegula._sequences import sequence_bounds
-from tegula._value_checks import check_between
+from tegula._value_checks import check_between, check_values
 from tegula.compat.ops_multimodal_fusion._arguments import follows_autocast
 
 
 def _lengths(name: str, values: Tensor, offsets: Tensor) -> Tensor:
     if has_values(offsets):
         sequence_bounds(name, offsets, 1, len(values), "offsets")
+    else:
+        rows = values.shape[0]
+        are_valid = torch.cat([offsets[:1] == 0, offsets.diff() >= 0, offsets[-1:] == rows])
+        check_values(
+            name, "offsets", "non-decreasing from 0 to {0}", torch.cat([offsets, offsets[-1:]]), are_valid, rows
+        )
     return offsets.diff()
 
 
@@ -30,9 +36,14 @@ def nested_add_pad(values: Tensor, offsets: Tensor, max_L: int, padding_value: f
     lengths = _lengths("nested_add_pad", values, offsets)
     if has_values(lengths) and (lengths > max_L).any():
         refuse("nested_add_pad", "max_L", f"at least {int(lengths.max())}, the length of a segment", max_L)
+    check_values("nested_add_pad", "offsets", "at most max_L = {0} apart", lengths, lengths <= max_L, max_L)
+    if values.is_floating_point():  # Left to new_full, a value beyond the type's range raises.
+        padding = torch.full((), padding_value, dtype=torch.float64, device="cpu").to(values.dtype).to(values.device)
+    else:
+        padding = values.new_full((), padding_value)
     segments = _segment_of_each_row(values, offsets)
     places = torch.arange(len(values), device=values.device) - offsets[segments]
-    return values.new_full((len(lengths), max_L, values.shape[1]), padding_value).index_put((segments, places), values)
+    return padding.repeat(len(lengths), max_L, values.shape[1]).index_put((segments, places), values)
 
 
 @native("nested_remove_pad", fake=lambda padded, _: padded.new_empty(unknown_size(padded), padded.shape[2]))

@@ -81,6 +81,8 @@ def kaiserwindow(x: Tensor, beta: float, window_length: int, periodic: bool = Fa
     if window_length <= 1:
         return torch.ones_like(x)
     last = window_length if periodic else window_length - 1
-    places = (2 * x.to(torch.promote_types(x.dtype, torch.float32)) - last) / last
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    # A half type may have rounded the last position up, out of the window.
+    places = (2 * wide.masked_fill((x == last) & (wide > last), last) - last) / last
     window = _elementwise.kaiser(places, beta)
     return window.to(x.dtype) if x.is_floating_point() else window
