@@ -1,10 +1,11 @@
 """Triton's view of the compiler. Only a kernel for the target `cpu` makes one."""
 
-import importlib
 from types import ModuleType
 from typing import Any
 
 from triton.backends import compiler
+
+from tegula_triton.loader import load
 
 
 class CpuBackend(compiler.BaseBackend):
@@ -12,7 +13,7 @@ class CpuBackend(compiler.BaseBackend):
 
     def __init__(self, target: Any) -> None:
         super().__init__(target)
-        self._stages = importlib.import_module("tegula.triton._stages")
+        self._stages = load("_stages")
         self._arch = self._stages.architecture_of(target)
 
     @staticmethod
@@ -32,7 +33,7 @@ class CpuBackend(compiler.BaseBackend):
         """TTIR needs only Triton's own."""
 
     def get_module_map(self) -> dict[str, ModuleType]:
-        return {"triton.language.extra.libdevice": importlib.import_module("tegula.triton._libdevice")}
+        return {"triton.language.extra.libdevice": load("_libdevice")}
 
     def get_codegen_implementation(self, options: Any) -> dict[str, Any]:
         return {"min_dot_size": lambda _left, _right: (1, 1, 1)}

@@ -1,17 +1,17 @@
 """Triton's view of the CPU. Only its becoming the active driver makes one."""
 
-import importlib
 import os
 from typing import Any
 
 from triton.backends import driver
 
+from tegula_triton.loader import load
+
 
 class CpuDriver(driver.DriverBase):
     def __init__(self) -> None:
         super().__init__()
-        self._device = importlib.import_module("tegula.triton._device")
-        self._device.check_release()
+        self._device = load("_device")
         self.utils = self._device.Utilities()
         self.launcher_cls = self._device.launcher
 

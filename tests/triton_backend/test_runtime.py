@@ -240,3 +240,29 @@ def test_another_release_is_refused_by_name(monkeypatch):
     monkeypatch.setattr(triton, "__version__", "3.5.1")
     with pytest.raises(RuntimeError, match=r"supports Triton 3\.9, and this is 3\.5\.1"), tegula.triton.use_cpu():
         pass
+
+
+@pytest.mark.parametrize("release", ["3.6.0", triton.__version__])
+def test_torch_compile_survives_a_triton_that_the_back_end_cannot_use(tmp_path, release):
+    code = f"""
+        import pytest, torch, triton, triton.backends.driver
+        from torch._inductor.runtime.autotune_cache import inductor_meta_from_config
+
+        triton.__version__ = {release!r}
+        del triton.backends.driver.decompose_descriptor
+        with pytest.raises(RuntimeError, match="Tegula's CPU back end"):
+            triton.runtime.driver.active
+        print(inductor_meta_from_config()["backend_hash"])
+    """
+    assert run_python(code, tmp_path).communicate()[0].split() == ["None"]
+
+
+@triton.jit
+def named_like_options(num_ctas, per_lane):
+    tl.store(per_lane, tl.load(num_ctas))
+
+
+def test_a_tensor_may_have_the_name_of_an_option():
+    x, out = torch.ones(2), torch.zeros(2)
+    named_like_options[(1,)](num_ctas=x, per_lane=out)
+    assert out.tolist() == [1, 0]

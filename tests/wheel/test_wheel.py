@@ -87,6 +87,11 @@ def test_the_kernels_pass(tools):
     assert {each["instruction_set"] for each in report["results"]} == set(info["instruction_sets"])
 
 
+def test_torch_compile_works_with_the_triton_that_torch_brings(tools):
+    script = "import torch; print(torch.compile(lambda x: 2 * x + 1)(torch.ones(3)).sum().item())"
+    assert output_of(tools / "python", "-c", script, cwd=tools).split() == ["9.0"]
+
+
 def test_a_cpp_program_links_to_it(tools, tmp_path):
     package = output_of(tools / "tegula", "cmake-dir", cwd=tools).strip()
     output_of("cmake", "-S", ROOT / "examples" / "cpp", "-B", tmp_path, f"-Dtegula_DIR={package}")

@@ -31,13 +31,23 @@ def translate(ttir: str, architecture: str) -> _library.AscendKernel:
     return kernel
 
 
+def binary_of(source: str, architecture: str) -> bytes:
+    """What Triton keeps of a kernel. The simulator builds and caches the source when it is loaded."""
+    return f"{architecture}\n{source}".encode()
+
+
+def is_for_ascend(binary: bytes) -> bool:
+    return binary.startswith(tuple(name.encode() for name in ARCHITECTURES))
+
+
 @functools.cache
-def entry_point(source: bytes, architecture: str) -> int:
+def entry_point(binary: bytes) -> int:
     """The file stays in the cache, since the checker's findings name its lines."""
+    architecture, _, source = binary.partition(b"\n")
     path = writable(cache_folder() / "triton" / "ascend") / f"{digest(source)}.cpp"
     write_at_once(path, source)
-    library = _programs.build(path.absolute(), ARCHITECTURES[architecture][0], [_native.installed_file("kernels")])
-    return _programs.launcher_in(library)
+    chip, _ = ARCHITECTURES[architecture.decode()]
+    return _programs.launcher_in(_programs.build(path.absolute(), chip, [_native.installed_file("kernels")]))
 
 
 class AscendLauncher(Launcher):

@@ -12,7 +12,6 @@ from triton.backends.compiler import GPUTarget
 from tegula import _npu
 from tegula.triton import _ascend, _build, _launcher
 
-RELEASES = ("3.9",)
 TORCH_DEVICE = torch.device("cpu")
 _UNLIMITED = 2**31 - 1
 # Several times a core's second-level cache, which is what a kernel's tiles depend on. The last level is shared anyway.
@@ -20,13 +19,6 @@ _FILLER_BYTES_A_THREAD = 8 << 20
 _TUNING_MILLISECONDS = 20
 # Persistent kernels divide by these to size their grids, and further by their warps.
 _REGISTERS, _PROGRAMS_A_CORE = 32, 64
-
-
-def check_release() -> None:
-    if ".".join(triton.__version__.split(".")[:2]) not in RELEASES:
-        raise RuntimeError(
-            f"Tegula's CPU back end supports Triton {', '.join(RELEASES)}, and this is {triton.__version__}"
-        )
 
 
 def _architecture() -> str:
@@ -62,9 +54,8 @@ class Utilities:
 
     def load_binary(self, name: str, library: bytes, shared: int, device: Any) -> tuple[int, int, int, int, int]:
         """The module, the function, its registers and spills, and the most threads in a block."""
-        architecture = str(device).removeprefix("cpu:")
-        is_for_ascend = architecture in _ascend.ARCHITECTURES
-        entry = _ascend.entry_point(library, architecture) if is_for_ascend else _build.entry_point(library)
+        # The device does not tell, since a kernel may be compiled in one place and first launched in another.
+        entry = _ascend.entry_point(library) if _ascend.is_for_ascend(library) else _build.entry_point(library)
         return _NO_MODULE, entry, _REGISTERS, 0, _UNLIMITED
 
     def unload_module(self, module: Any) -> None:

@@ -32,6 +32,7 @@ _DEFAULTS: dict[str, Any] = {
     "backend_name": "cpu",
     "per_lane": False,
 }
+_OPTION_TYPES = (int, str, tuple, list, dict)
 _PASSES = (
     passes.common.add_inliner,
     passes.ttir.add_rewrite_tensor_descriptor_to_pointer,
@@ -54,8 +55,9 @@ class Options:
     per_lane: bool
 
     def __init__(self, arch: str, given: dict[str, Any]) -> None:
-        known = {name: value for name, value in given.items() if name in _DEFAULTS and value is not None}
-        # Triton makes a named tuple of them, and a kernel's arguments come by here too.
+        # A kernel's arguments come by here too, and a tensor among them may have an option's name.
+        known = {name: value for name, value in given.items() if name in _DEFAULTS and isinstance(value, _OPTION_TYPES)}
+        # Triton makes a named tuple of them.
         others = {name: None for name in given if not name.startswith("_") and name not in ("hash", "target")}
         vars(self).update(others | _DEFAULTS | known, arch=arch)
 
@@ -121,6 +123,9 @@ def stages(options: Options, language: Any) -> dict[str, Stage]:
         kernel = _ascend.translate(generic_form(module), options.arch)
         return described(metadata, kernel, kernel.ub_bytes)
 
+    def to_ascend_binary(source: str, _metadata: dict[str, Any]) -> bytes:
+        return _ascend.binary_of(source, options.arch)
+
     def to_library(source: str, metadata: dict[str, Any]) -> bytes:
         try:
             return _build.build(source, options.arch)
@@ -128,6 +133,5 @@ def stages(options: Options, language: Any) -> dict[str, Stage]:
             raise CompileError(f"{metadata['tegula']['location']}: kernel {metadata['name']}: {error}") from None
 
     if options.arch in _ascend.ARCHITECTURES:
-        # The simulator builds and caches the source when it is loaded.
-        return {"ttir": _optimised, "cpp": to_pto, "so": lambda source, _metadata: source.encode()}
+        return {"ttir": _optimised, "cpp": to_pto, "so": to_ascend_binary}
     return {"ttir": _optimised, "cpp": to_cpp, "so": to_library}
