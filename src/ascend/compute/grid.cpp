@@ -1,5 +1,6 @@
 #include "ascend/compute/grid.h"
 
+#include <bit>
 #include <utility>
 
 #include "ascend/compute/floats.h"
@@ -43,6 +44,21 @@ MatrixView matrix_of(const View& view, Index row, Index col, Index height, Index
   const DType dtype = view.type == Type::f32 ? DType::f32 : view.type == Type::f16 ? DType::f16 : DType::bf16;
   const Index bytes = size_of(view.type);
   return {view.at(row, col), dtype, height, width, view.rows.stride / bytes, view.cols.stride / bytes};
+}
+
+// The CPUs that convert to bf16 in one instruction flush denormals. Results must not depend on the host.
+void round_denormals_to_bf16(Block to, const Grid<float>& from) {
+  const auto is_denormal = [](float x) { return (std::bit_cast<std::uint32_t>(x) & 0x7fffffff) - 1 < 0x7fffff; };
+  for (Index row = 0; row < from.rows; ++row) {
+    int count = 0;
+    for (Index col = 0; col < from.cols; ++col) count += static_cast<int>(is_denormal(from[row][col]));
+    for (Index col = 0; count > 0 && col < from.cols; ++col) {
+      if (!is_denormal(from[row][col])) continue;
+      const auto bits = std::bit_cast<std::uint32_t>(from[row][col]);
+      const auto nearest = static_cast<std::uint16_t>((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+      std::memcpy(to.at(row, col), &nearest, sizeof nearest);
+    }
+  }
 }
 
 template <class Word>
@@ -98,6 +114,8 @@ void write(const View& view, const Grid<T>& grid) {
   if constexpr (std::is_same_v<T, float>) {
     for_each_block(view, view, [&](Index row, Index col, Index height, Index width) {
       tile::store(matrix_of(view, row, col, height, width), {grid[row] + col, height, width, grid.stride});
+      if (view.type == Type::bf16)
+        round_denormals_to_bf16({view, row, col}, {grid[row] + col, height, width, grid.stride});
     });
   } else {
     // Both CPUs that Tegula runs on keep the low bytes first.
