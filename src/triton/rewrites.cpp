@@ -59,7 +59,52 @@ class Inliner {
     return to;
   }
 
+  // A copy with a block for each path that reaches one, so that none has arguments. A path defines a value before it
+  // uses it, and only once, so taking paths depth first keeps each twin for as long as it is needed.
+  Region unfold(const Region& from) {
+    struct Edge {
+      const Block* target;
+      std::vector<Value*> arguments;
+      Block* twin;
+    };
+    const std::size_t most_ops = kMostGrowth * count_ops(from);
+    std::size_t ops = 0;
+    std::vector<const Value*> scope;
+    Region to{module_.new_block()};
+    to.front()->arguments = from.front()->arguments;
+    for (std::vector<Edge> pending{{from.front(), from.front()->arguments, to.front()}}; !pending.empty();) {
+      const Edge edge = std::move(pending.back());
+      pending.pop_back();
+      for (std::size_t place = 0; place < edge.target->arguments.size(); ++place)
+        twins_[edge.target->arguments[place]] = edge.arguments.at(place);
+      for (const Op* op : edge.target->ops) {
+        Op* twin = edge.twin->ops.emplace_back(copy(*op, 0));
+        for (const Value* result : op->results) twin->results.push_back(define(result, twin, scope));
+      }
+      const std::vector<Block*>& ways = edge.target->terminator().successors;
+      Op& branch = *edge.twin->ops.back();
+      if (ops += count_ops({edge.twin}); ops > most_ops)
+        branch.refuse("is not supported on Ascend after so many branches that hold a return and whose ways meet again");
+      for (std::size_t way = 0; way < ways.size(); ++way) {
+        branch.successors.push_back(to.emplace_back(module_.new_block()));
+        pending.push_back({ways[way], ways.size() == 1 ? branch.operands : branch.segment(way + 1), to.back()});
+      }
+      if (!ways.empty()) branch.operands.resize(ways.size() == 1 ? 0 : 1);
+    }
+    order_blocks(to);
+    return to;
+  }
+
  private:
+  // Each branch whose ways meet again doubles what follows it.
+  static constexpr std::size_t kMostGrowth = 16;
+
+  static std::size_t count_ops(const Region& region) {
+    std::size_t count = 0;
+    walk(region, [&](const Op& /*op*/) { ++count; });
+    return count;
+  }
+
   Value* define(const Value* value, Op* producer, std::vector<const Value*>& scope) {
     scope.push_back(value);
     return twins_[value] = module_.new_value(value->type, producer);
@@ -204,6 +249,11 @@ void prepare(Module& module) {
   kernel.regions = {Inliner(module).copy(kernel.regions.front(), 0)};
   carry_offsets(module, kernel.regions.front());
   widen_totals(module, kernel.regions.front());
+}
+
+void unfold_branches(Module& module) {
+  Region& body = module.kernel().regions.front();
+  if (body.size() > 1) body = Inliner(module).unfold(body);
 }
 
 }  // namespace tegula::triton

@@ -11,6 +11,10 @@ namespace tegula::triton {
 //   - A reduction or scan that only adds or multiplies narrow floats does so in f32.
 void prepare(Module& module);
 
+// For a target without goto. Each branch of a prepared kernel gets its own copy of what follows, so that ways never
+// meet again, and its only operand is its condition.
+void unfold_branches(Module& module);
+
 // Returns compile(module). Emitters index with `at`, so they need not first check that an op is well formed.
 template <class Compile>
 auto with_prepared(std::string_view ttir, Compile compile) {

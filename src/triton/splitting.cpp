@@ -2,24 +2,31 @@
 
 #include <algorithm>
 #include <set>
+#include <tuple>
 
 #include "triton/ops.h"
 
 namespace tegula::triton {
 namespace {
 
-constexpr Index kShortestAxis = 16;
 constexpr int kDeepestCopy = 32;
 
-// Triton makes one tl.arange serve both rows and columns, which would tie them together. So each use gets its own.
+bool is_pure(const Op* op) { return op != nullptr && op->results.size() == 1 && (is_elementwise(*op) || is_view(*op)); }
+
+// Triton makes one tl.arange or constant serve both rows and columns, which would tie them together. So each
+// tt.expand_dims gets its own, and if that is not enough, so does each access to memory and each user of a constant.
 class Unsharing {
  public:
-  explicit Unsharing(Module& module) : module_(module) {}
+  Unsharing(Module& module, bool is_thorough) : module_(module), is_thorough_(is_thorough) {}
 
   void run(const Region& region) {
     replace_each(region, [&](Op* op, std::vector<Op*>& ops) {
       twins_.clear();
-      if (op->name == "tt.expand_dims") op->operands.at(0) = twin_of(op->operand(0), ops, 0);
+      const bool is_access = op->name == "tt.load" || op->name == "tt.store";
+      for (Value*& operand : op->operands) {
+        if (op->name == "tt.expand_dims" || (is_thorough_ && (is_access || is_splat(operand))))
+          operand = twin_of(operand, ops, 0);
+      }
       ops.push_back(op);
     });
   }
@@ -27,8 +34,8 @@ class Unsharing {
  private:
   Value* twin_of(Value* value, std::vector<Op*>& ops, int depth) {
     const Op* op = value->producer;
-    const bool is_pure = op != nullptr && op->results.size() == 1 && (is_elementwise(*op) || is_view(*op));
-    if (!is_pure || !value->type.is_tensor() || is_float(value->type.element) || depth == kDeepestCopy) return value;
+    const bool is_free = is_pure(op) && (!is_float(value->type.element) || is_splat(value));
+    if (!is_free || !value->type.is_tensor() || depth == kDeepestCopy) return value;
     if (const auto found = twins_.find(value); found != twins_.end()) return found->second;
     std::vector<Value*> operands = op->operands;
     for (Value*& operand : operands) operand = twin_of(operand, ops, depth + 1);
@@ -38,6 +45,7 @@ class Unsharing {
   }
 
   Module& module_;
+  bool is_thorough_;
   std::map<const Value*, Value*> twins_;
 };
 
@@ -50,15 +58,35 @@ const Value* origin_of(const Value* pointer) {
   return pointer;
 }
 
-// Whether a lane may load what another lane stores. Parts would then depend on each other.
+// Gives values that are computed alike one number. Triton does not merge those of different regions.
+std::map<const Value*, int> number_values(const Op& kernel) {
+  using Recipe = std::tuple<std::string, decltype(Op::attributes), std::vector<int>, Scalar, Scalar, Shape>;
+  std::map<Recipe, int> known;
+  std::map<const Value*, int> numbers;
+  const auto number_of = [&](const Value* value) { return numbers.try_emplace(value, value->id).first->second; };
+  walk(kernel.regions.front(), [&](const Op& op) {
+    std::vector<int> operands;
+    operands.reserve(op.operands.size());
+    for (const Value* operand : op.operands) operands.push_back(number_of(operand));
+    if (!is_pure(&op)) return;
+    const Type& type = op.result()->type;
+    const Recipe recipe{op.name, op.attributes, operands, type.element, type.pointee, type.shape};
+    numbers[op.result()] = known.try_emplace(recipe, op.result()->id).first->second;
+  });
+  return numbers;
+}
+
+// Whether a lane may load what only another lane stores. Parts would then depend on each other.
 bool lanes_share_memory(const Op& kernel) {
-  std::set<const Value*> loaded, stored, stored_origins;
+  const std::map<const Value*, int> numbers = number_values(kernel);
+  std::set<const Value*> loaded, stored_origins;
+  std::set<int> stored;
   walk(kernel.regions.front(), [&](const Op& op) {
     if (op.name == "tt.load") loaded.insert(op.operand(0));
-    if (writes_memory(op)) stored.insert(op.operand(0)), stored_origins.insert(origin_of(op.operand(0)));
+    if (writes_memory(op)) stored.insert(numbers.at(op.operand(0))), stored_origins.insert(origin_of(op.operand(0)));
   });
   return std::any_of(loaded.begin(), loaded.end(), [&](const Value* pointer) {
-    return !stored.contains(pointer) && stored_origins.contains(origin_of(pointer));
+    return !stored.contains(numbers.at(pointer)) && stored_origins.contains(origin_of(pointer));
   });
 }
 
@@ -92,7 +120,7 @@ class Axes {
     std::optional<Axis> best;
     for (const auto& entry : lengths) {
       const auto is_in = [&](const Value* value) { return find_in(value, entry.first).has_value(); };
-      const bool is_longer = entry.second > (best ? lengths[*best] : kShortestAxis);
+      const bool is_longer = entry.second > (best ? lengths[*best] : 1);
       if (is_longer && !barred.contains(entry.first) && std::all_of(stored_.begin(), stored_.end(), is_in))
         best = entry.first;
     }
@@ -130,7 +158,7 @@ class Axes {
     for (const Value* operand : op.operands) unite(operand, op.operand(0));
     for (const Value* result : op.results) {
       for (std::size_t axis = 0; axis < result->type.shape.size(); ++axis)
-        unite({result->id, axis}, {op.operand(0)->id, axis + (axis >= reduced)});
+        unite({result->id, axis}, {op.operand(0)->id, axis + (op.name == "tt.reduce" && axis >= reduced)});
     }
   }
 
@@ -141,6 +169,18 @@ class Axes {
         unite(op.result(place), op.body(way).terminator().operand(place));
       if (is_for)
         unite(op.result(place), op.operand(place + 3)), unite(op.result(place), op.body().arguments.at(place + 1));
+    }
+  }
+
+  void link_while(const Op& op) {
+    const Block &before = op.body(0), &after = op.body(1);
+    for (std::size_t place = 0; place < before.arguments.size(); ++place) {
+      unite(before.arguments[place], op.operand(place));
+      unite(before.arguments[place], after.terminator().operand(place));
+    }
+    for (std::size_t place = 0; place < after.arguments.size(); ++place) {
+      unite(after.arguments[place], op.result(place));
+      unite(after.arguments[place], before.terminator().operand(place + 1));
     }
   }
 
@@ -159,11 +199,13 @@ class Axes {
       for (std::size_t axis = 0; axis < map->size(); ++axis) {
         if (const auto from = (*map)[axis]) unite({op.result()->id, axis}, {op.operand(0)->id, *from});
       }
-    } else if (op.name == "tt.reduce") {
+    } else if (op.name == "tt.reduce" || op.name == "tt.scan") {
       link_reduction(op);
     } else if (op.name == "scf.for" || op.name == "scf.if") {
       link_regions(op);
-    } else if (op.name != "scf.yield" && (!is_view(op) || op.name == "tt.split")) {
+    } else if (op.name == "scf.while") {
+      link_while(op);
+    } else if (op.name != "scf.yield" && op.name != "scf.condition" && (!is_view(op) || op.name == "tt.split")) {
       pin(op.operands), pin(op.results);
       for (const Region& region : op.regions) {
         for (const Block* block : region) pin(block->arguments), pin(block->terminator().operands);
@@ -203,8 +245,12 @@ void offset_ranges(Module& module, const Region& region, const std::set<const Op
 
 bool halve_tiles(Module& module, int bit) {
   const Op& kernel = module.kernel();
-  if (lanes_share_memory(kernel)) return false;
-  if (bit == 0) Unsharing(module).run(kernel.regions.front());
+  if (bit == 0) {
+    if (lanes_share_memory(kernel)) return false;
+    Unsharing(module, false).run(kernel.regions.front());
+  }
+  // Not at once, since it also unties the stores of unrelated tiles, and then no axis is in them all.
+  if (!Axes(kernel).choose()) Unsharing(module, true).run(kernel.regions.front());
   Axes axes(kernel);
   const auto chosen = axes.choose();
   if (!chosen) return false;

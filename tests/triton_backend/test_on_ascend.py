@@ -219,21 +219,51 @@ def log_sum_kernel(x, out):
     tl.store(out + row, largest + tl.log(total))
 
 
-@triton.jit
-def nested_return_kernel(x, count):
-    if count > 2:
-        if tl.load(x) > 0:
-            return
-        tl.store(x + 1, 1)
-    tl.store(x, 2)
-
-
 def test_work_before_a_return_and_functions_in_a_reduction():
     x, got = torch.randn(3, 32), torch.empty(3)
     simulated(SOCS[0], log_sum_kernel[(3,)], x, got)
     assert_near(got, torch.where(torch.arange(3) == 1, x.sum(1), (x[0] + x).logsumexp(1)))
-    with pytest.raises(CompileError, match="only if one of its ways always returns"):
-        simulated(SOCS[0], nested_return_kernel[(1,)], x, 3)
+
+
+@triton.jit
+def halved_or_raised(values, row):
+    if row % 2:
+        return values / 2
+    return values + 1
+
+
+@triton.jit
+def guards_kernel(x, count):
+    row = tl.program_id(0)
+    own = x + row * 16 + tl.arange(0, 16)
+    if row >= count:
+        tl.store(own, 0.0)
+        return
+    values = tl.load(own)
+    if tl.max(values) < 0:
+        tl.store(own, -1.0)
+        return
+    if row > 2:
+        if row == 3:
+            return
+        values *= 3
+    tl.store(own, halved_or_raised(values, row))
+
+
+def test_returns_whose_ways_meet_again():
+    """Triton also merges the tails that look alike."""
+    expected = torch.rand(8, 16) - torch.tensor([0, 0, 1, 0, 0, 0, 0, 0])[:, None]
+    got = expected.clone()
+    guards_kernel[(8,)](expected, 6)
+    simulated(SOCS[0], guards_kernel[(8,)], got, 6)
+    assert torch.equal(got, expected)
+
+
+def test_too_many_such_returns_are_refused(tmp_path):
+    step = "    if count > {0}:\n        if tl.load(x) > {0}:\n            return\n        tl.store(x + 1, {0})\n"
+    source = "def kernel(x, count):\n" + "".join(map(step.format, range(12))) + "    tl.store(x, 2)\n"
+    with pytest.raises(CompileError, match=r"many.py:\d+: .+ whose ways meet again"):
+        simulated(SOCS[0], as_triton(source, tmp_path / "many.py")[(1,)], torch.zeros(2), 3)
 
 
 @triton.jit
@@ -253,6 +283,55 @@ def test_an_elementwise_tile_that_is_too_large_is_split(soc):
     square, at, out = torch.randn(500, 500), torch.arange(500), torch.empty(500, 500)
     simulated(soc, outer_sum_kernel[(1,)], square, out, 500, 512)
     assert torch.equal(out, square + at[:, None] - 2 * at)
+
+
+@triton.jit
+def large_tile_kernel(x, scales, out, turns, M: tl.constexpr, N: tl.constexpr, WORK: tl.constexpr):
+    rows, cols = tl.arange(0, M), tl.arange(0, N)
+    places = rows[:, None] * N + cols[None, :]
+    values = tl.load(x + places)
+    if WORK == "normalise":
+        by_row = tl.load(scales + rows, rows < M - 1, 1.0) * 2 / tl.sum(values, 1)
+        values = values * by_row[:, None] + (tl.load(scales + 1 + cols, cols < N - 1, 1.0) * 2)[None, :]
+    elif WORK == "transpose":
+        places, values = cols[:, None] * M + rows[None, :], tl.trans(values)
+    elif WORK == "scan":
+        values = tl.cumsum(values, 1)
+    elif WORK == "while":
+        while turns > 0:
+            values, turns = values * 0.5 + 1, turns - 1
+    elif turns > 1:
+        values += tl.load(out + (rows[:, None] * N + cols[None, :]))
+    tl.store(out + places, values)
+
+
+@pytest.mark.parametrize(
+    ("work", "rows", "cols"),
+    [
+        ("normalise", 256, 256),
+        ("normalise", 4, 8192),
+        *(pytest.param(work, 256, 256, marks=pytest.mark.slow) for work in ("transpose", "scan", "while", "in place")),
+    ],
+)
+def test_other_work_is_split_along_the_axis_that_it_leaves_alone(work, rows, cols):
+    x, scales, expected = torch.rand(rows, cols), torch.rand(cols), torch.rand(rows, cols)
+    got = expected.clone()
+    large_tile_kernel[(1,)](x, scales, expected, 2, rows, cols, work)
+    compiled, _ = simulated(SOCS[0], large_tile_kernel[(1,)], x, scales, got, 2, rows, cols, work)
+    assert compiled.metadata.tegula["parts"] > 1
+    assert_near(got, expected)
+
+
+@triton.jit
+def two_copies_kernel(x, y, out, other, N: tl.constexpr):
+    at = tl.arange(0, N)
+    tl.store(out + at, tl.load(x + at))
+    tl.store(other + at, tl.load(y + at))
+
+
+def test_unrelated_tiles_of_one_range_are_split_together():
+    with ascend.simulate(SOCS[0]):
+        assert two_copies_kernel.warmup(*torch.zeros(4, 1 << 16), 1 << 16, grid=(1,)).metadata.tegula["parts"] > 1
 
 
 @triton.jit
@@ -321,3 +400,16 @@ def test_the_saved_source_builds_on_its_own(tmp_path):
     (path := tmp_path / "add.cpp").write_text(compiled.asm["cpp"])
     library = ascend.load(path, kind="vector", soc=SOCS[1], include_dirs=[_native.installed_file("kernels")])
     assert dir(library) == ["tegula_launch"]
+
+
+def test_a_kernel_for_the_cpu_may_first_be_launched_under_simulation():
+    x, out = torch.ones(16), torch.zeros(16)
+    compiled = kernels.add_kernel.warmup(x, x, out, 16, 16, grid=(1,))
+    assert simulated(SOCS[0], compiled[(1, 1, 1)], x, x, out, 16, 16)[1] == []
+    assert torch.equal(out, 2 * x)
+
+
+def test_bf16_denormals_do_not_depend_on_the_host(instruction_set):
+    x = torch.tensor([1e-38, -3e-39, 1e-40, 0.5] * 2250 + [0]).bfloat16()
+    (got, _), _ = simulated(SOCS[0], kernels.add, x, x.roll(4))
+    assert torch.equal(got[4:-1], 2 * x[4:-1])

@@ -95,6 +95,7 @@ std::string file_of(const Kernel& kernel, const Emitted& program, const Rings& r
 }
 
 Kernel fitted(Module& module, const Options& options) {
+  unfold_branches(module);
   const Op& function = module.kernel();
   Kernel kernel{function.text("sym_name"), function.location, {}, {}};
   for (const Value* parameter : function.body().arguments) kernel.parameters.push_back(parameter->type.element);

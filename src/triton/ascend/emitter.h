@@ -65,7 +65,7 @@ class Emitter {
   };
 
   // statements.cpp
-  void emit_until_return(const Block* block, std::set<const Block*>& reached, int depth);
+  void emit_until_return(const Block* block, int depth);
   void emit(const Block& block);
   void emit(const Op& op);
   void emit_scalar(const Op& op);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cctype>
-#include <set>
 
 #include "triton/ascend/emitter.h"
 #include "triton/ascend/expressions.h"
@@ -24,7 +23,7 @@ void check_types(const Op& op, const std::vector<Value*>& values) {
   }
 }
 
-bool only_returns(const Block& block) { return block.arguments.empty() && block.ops.front()->name == "tt.return"; }
+bool only_returns(const Block& block) { return block.ops.front()->name == "tt.return"; }
 
 // Without its folder, and safe in a comment.
 std::string short_place(const std::string& location) {
@@ -56,8 +55,7 @@ Emitted Emitter::run() {
               ? declare(held_type(type), cat("from_bits<", stored_type(type), ">(", word, ')'))
               : word;
     }
-    std::set<const Block*> reached;
-    emit_until_return(&kernel_.body(), reached, 0);
+    emit_until_return(&kernel_.body(), 0);
   }
   tiles_.clear();
   emitted_.body = out_.text();
@@ -71,18 +69,15 @@ std::string Emitter::declare(std::string_view type, const std::string& value, bo
   return name;
 }
 
-// Branches come from early returns. Their ways must not meet again, so that each can be a scope.
-void Emitter::emit_until_return(const Block* block, std::set<const Block*>& reached, int depth) {
+// Branches come from early returns. Their ways never meet again, so each can be a scope.
+void Emitter::emit_until_return(const Block* block, int depth) {
   while (true) {
     emit(*block);
     const Op& branch = block->terminator();
     const std::vector<Block*>& ways = branch.successors;
     if (ways.empty()) return;
-    const auto is_new = [&](const Block* way) {
-      return only_returns(*way) || (way->arguments.empty() && reached.insert(way).second);
-    };
-    if (ways.size() > 2 || depth == kDeepestNesting || !std::all_of(ways.begin(), ways.end(), is_new))
-      branch.refuse("is supported on Ascend only if one of its ways always returns");
+    if (ways.size() > 2) branch.refuse("is not supported on Ascend");
+    if (depth == kDeepestNesting) branch.refuse(cat("is not supported on Ascend more than ", depth, " deep"));
     block = ways.front();
     if (ways.size() == 1) continue;
     if (only_returns(*block)) {
@@ -92,7 +87,7 @@ void Emitter::emit_until_return(const Block* block, std::set<const Block*>& reac
     }
     // The second way has the earlier numbers, and time must not go back.
     const auto scope = out_.scope("if (!", scalar(branch.operand(0)), ')');
-    emit_until_return(ways.back(), reached, depth + 1);
+    emit_until_return(ways.back(), depth + 1);
     out_.line("return;");
   }
 }
