@@ -109,7 +109,7 @@ def test_a_matrix_unit_keeps_the_prompt(matrix_unit):
     _, fast = pair("llama", torch.bfloat16)
     assert "flash_attention" not in operators_in_a_pass(fast)
     with torch.no_grad():
-        assert "flash_attention" in operators_called(lambda: fast(prompt(tokens=1)))
+        assert "flash_attention" in operators_called(lambda: fast(prompt(tokens=2)))
 
 
 @torch.no_grad()

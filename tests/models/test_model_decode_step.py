@@ -73,7 +73,7 @@ def test_a_hooked_norm_is_still_called():
 
 
 def test_a_skipped_projection_is_not_joined():
-    fast = tegula.accelerate(build(), skip=["*.down_proj", "*.in_proj_z"])
+    fast = tegula.accelerate(build(), skip=["*.down_proj", "*.in_proj_z", "*.k_proj"])
     assert not any("step" in name for name in operators_called(lambda: decode(fast, 1)))
 
 

@@ -1,1 +1,1 @@
-tegula_add_op(OPERATORS accelerate DEPENDS causal_conv1d delta_rule linear rms_norm swiglu)
+tegula_add_op(OPERATORS accelerate DEPENDS attend causal_conv1d delta_rule linear rms_norm rotary swiglu)

@@ -3,78 +3,17 @@
 // as those of the separate operators.
 
 #include <cmath>
-#include <span>
 
 #include "activation/swiglu/kernel.h"
 #include "convolution/causal_conv1d/kernel.h"
-#include "core/scratch.h"
-#include "gemm/quantised.h"
+#include "layers/decode_step/attention.h"
+#include "layers/decode_step/projections.h"
 #include "linear_attention/delta_rule/kernel.h"
-#include "matmul/linear/kernel.h"
 #include "norm/rms_norm/kernel.h"
 #include "torch/call.h"
 
 namespace tegula::bridge {
 namespace {
-
-TensorView temporary(Scratch& scratch, DType dtype, Index rows, Index cols) {
-  return TensorView::contiguous(scratch.take<std::byte>(rows * cols * size_of(dtype)), dtype, {rows, cols});
-}
-
-struct Weight {
-  TensorView view;
-  Index out_features;
-  Index group_size;
-
-  void multiply(const TensorView& x, const TensorView& out) const {
-    Call::launch(linear, {.x = x, .weight = view, .bias = {}, .out = out, .group_size = group_size});
-  }
-};
-
-TensorView project(Scratch& scratch, const TensorView& x, const Weight& weight) {
-  const TensorView out = temporary(scratch, x.dtype, x.sizes[0], weight.out_features);
-  weight.multiply(x, out);
-  return out;
-}
-
-// Checks weights in the schema's order. A quantised one comes as its panels, and takes the next three numbers of the
-// packing: N, K and its group size.
-class Weights {
- public:
-  Weights(Call& call, std::span<const Index> packing) : call_(call), packing_(packing) {}
-
-  Weight next(const char* name, const Tensor& tensor, Index in_features, std::optional<Index> out_features = {}) {
-    call_.expect_dense(name, tensor);
-    call_.expect_layout(name, tensor, "[N, K]");
-    Shape shape = shape_of(tensor);
-    Index group_size = 0;
-    if (const DType dtype = Call::dtype_of(tensor);
-        (dtype == DType::i8 || dtype == DType::i4) && packing_.size() >= 3) {
-      shape = {packing_[0], packing_[1]};
-      group_size = packing_[2];
-      packing_ = packing_.subspan(3);
-      expect_panels(name, tensor, shape, group_size);
-    } else {
-      call_.expect_floats(name, tensor);
-    }
-    if (const Shape wanted{out_features.value_or(shape[0]), in_features}; shape != wanted) {
-      call_.refuse(name, "of shape " + to_text(wanted), to_text(shape));
-    }
-    return {Call::view(tensor), shape[0], group_size};
-  }
-
- private:
-  void expect_panels(const char* name, const Tensor& panels, const Shape& shape, Index group_size) const {
-    if (shape[0] < 0 || shape[1] < 0 || !panels.is_contiguous() ||
-        panels.size(0) != gemm::CodeLayout::count_panels(shape[0]) ||
-        panels.size(1) != gemm::CodeLayout(Call::dtype_of(panels), shape[1], group_size).panel_bytes) {
-      call_.refuse(name, "the panels of a weight " + to_text(shape), to_text(shape_of(panels)));
-    }
-  }
-
-  Call& call_;
-  std::span<const Index> packing_;
-};
 
 Tensor gated_mlp_step(const Tensor& x, const Tensor& gate, const Tensor& up, const Tensor& down, const Shape& packing) {
   Call call("gated_mlp_step");
@@ -94,11 +33,6 @@ Tensor gated_mlp_step(const Tensor& x, const Tensor& gate, const Tensor& up, con
   Call::launch(swiglu, {project(scratch, rows, to_gate), project(scratch, rows, to_up), hidden});
   to_down.multiply(hidden, call.rows(out, 1));
   return out;
-}
-
-// Some columns of [B, C] as [B, 1, heads, width].
-TensorView as_heads(const TensorView& rows, Index first, Index heads, Index width) {
-  return {rows.matrix().at(0, first), rows.dtype, 4, {rows.sizes[0], 1, heads, width}, {rows.strides[0], 0, width, 1}};
 }
 
 // One token of Qwen3.5's gated-delta layer.
@@ -188,6 +122,14 @@ TEGULA_OPERATOR(gated_delta_step,
                 "(Tensor x, Tensor qkv_weight, Tensor gate_weight, Tensor beta_weight, Tensor decay_weight, "
                 "Tensor out_weight, Tensor conv_weight, Tensor? conv_bias, Tensor A_log, Tensor dt_bias, "
                 "Tensor norm_weight, Tensor(a!) conv_state, Tensor(b!) state, float eps, int[] packing=[]) -> Tensor");
+TEGULA_OPERATOR(
+    attention_inputs_step,
+    "(Tensor x, Tensor q_weight, Tensor k_weight, Tensor v_weight, Tensor? q_bias, Tensor? k_bias, "
+    "Tensor? v_bias, Tensor? q_norm, Tensor? k_norm, Tensor? cos, Tensor? sin, int head_dim, bool is_gated, "
+    "float eps, float weight_offset, int[] packing=[]) -> Tensor[]");
+TEGULA_OPERATOR(attention_output_step,
+                "(Tensor q, Tensor k, Tensor v, Tensor? attn_mask, float scale, Tensor weight, Tensor? bias, "
+                "int[] packing=[]) -> Tensor");
 
 }  // namespace
 }  // namespace tegula::bridge

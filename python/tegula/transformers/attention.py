@@ -14,7 +14,8 @@ from typing import Any
 from torch import Tensor, nn
 
 from tegula.transformers import trial
-from tegula.transformers.attention_functions import ROTARIES, attention_for, rotary_for
+from tegula.transformers.attention_functions import ROTARIES, Attend, attention_for, rotary_for
+from tegula.transformers.attention_step import AttentionStep, step_for
 from tegula.transformers.replacement import Replacement, is_llama_or_qwen
 
 _INTERFACE = "ALL_ATTENTION_FUNCTIONS"
@@ -68,8 +69,8 @@ class _Rebound:
         stand_ins: dict[str, Any] = {name: function for name, function in rotaries.items() if function}
         self.rotates = bool(stand_ins)
         sdpa = sys.modules["transformers.integrations.sdpa_attention"].sdpa_attention_forward
-        self.attends = (ours := attention_for(sdpa)) is not None
-        stand_ins[_INTERFACE] = _Interface(home[_INTERFACE], sdpa, ours or sdpa)
+        self.attend = attention_for(sdpa)
+        self.interface = stand_ins[_INTERFACE] = _Interface(home[_INTERFACE], sdpa, self.attend or sdpa)
 
         # Given the module's name, torch.compile would look the globals up there.
         names = {name: value for name, value in home.items() if name != "__name__"} | stand_ins
@@ -88,6 +89,7 @@ _rebound = functools.cache(_Rebound)
 
 class Attention(Replacement):
     operators = "flash_attention"
+    step: AttentionStep | None = None  # found by a trial, and so by `mismatch`
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__(module)
@@ -125,7 +127,15 @@ class Attention(Replacement):
         return f"apply_rotary, {self.operators}" if self.rebound.rotates else self.operators
 
     def mismatch(self, module: Any) -> str | None:
-        return None if self.rebound.attends else trial.DIFFERENT_RESULT
+        if self.rebound.attend is None:
+            return trial.DIFFERENT_RESULT
+        if self.rebound.rotates:
+            self.step = step_for(module, self.own_forward, self.argument_names, self.rebound.attend)
+        return None
 
     def run(self, module: Any, x: Tensor, /, *args: Any, **kwargs: Any) -> Any:
+        if self.step is not None and not args:
+            attend = self.rebound.interface["sdpa"]  # Other code may have registered its own under this name.
+            if type(attend) is Attend and (result := self.step.run(module, attend, x, kwargs)):
+                return result
         return self.rebound.forward(module, x, *args, **kwargs)

@@ -1,6 +1,6 @@
 """Stand-ins for the functions that an attention layer of transformers calls: its rotary and its attention.
 
-Each takes the function that it replaces first, and calls that whenever the kernels do not apply.
+Each is given the function that it replaces, and calls that whenever the kernels do not apply.
 """
 
 import functools
@@ -100,49 +100,46 @@ def _suits_mask(mask: Any, query: Tensor, key: Tensor) -> bool:
     return mask.dtype == torch.bool or (mask.dtype == query.dtype and not needs_gradients(mask))
 
 
-def attend(
-    own: Function,
-    unknown: tuple[str, ...],
-    module: Any,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    attention_mask: Tensor | None,
-    *args: Any,
-    **kwargs: Any,
-) -> Any:
+class Attend:
     """transformers' "sdpa", on [B, H, S, D], with the masks that are made for it."""
-    if (
-        args
-        or F.scaled_dot_product_attention is not torch._C._nn.scaled_dot_product_attention
-        or kwargs.get("dropout")
-        or any(kwargs.get(name) is not None and kwargs[name] is not False for name in unknown)
-        or not _suit_kernels(query, key, value)
-        or not (query.dim() == key.dim() == 4 and query.shape[0] == key.shape[0])
-        or not (attention_mask is None or _suits_mask(attention_mask, query, key))
-        or (_native.has_matrix_unit(query.dtype) and query.shape[2] > MEMORY_BOUND_ROWS)
-    ):
-        return own(module, query, key, value, attention_mask, *args, **kwargs)
 
-    is_causal = getattr(module, "is_causal", True) if kwargs.get("is_causal") is None else kwargs["is_causal"]
-    queries, right = query.shape[2], -1
-    if is_causal and queries > 1 and attention_mask is None:
-        # Without a mask, the first query lies at the first key. The rest of a static cache is still empty.
-        key, value = key[:, :, :queries], value[:, :, :queries]
-        right = queries - key.shape[2]
-    q, k, v = query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2)
-    scale = kwargs.get("scaling")
-    return tegula.flash_attention(q, k, v, softmax_scale=scale, window_size=(-1, right), attn_mask=attention_mask), None
+    def __init__(self, own: Function) -> None:
+        self.own = own
+        new = (name for name in inspect.signature(own).parameters if name not in _KNOWN_PARAMETERS)
+        self.unknown = (*new, *_NOTICED_KEYWORDS)
+
+    def takes(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, kwargs: dict[str, Any]) -> bool:
+        return not (
+            F.scaled_dot_product_attention is not torch._C._nn.scaled_dot_product_attention
+            or kwargs.get("dropout")
+            or any(kwargs.get(name) is not None and kwargs[name] is not False for name in self.unknown)
+            or not _suit_kernels(query, key, value)
+            or not (query.dim() == key.dim() == 4 and query.shape[0] == key.shape[0])
+            or not (mask is None or _suits_mask(mask, query, key))
+            or (_native.has_matrix_unit(query.dtype) and query.shape[2] > MEMORY_BOUND_ROWS)
+        )
+
+    def __call__(
+        self, module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        if args or not self.takes(query, key, value, attention_mask, kwargs):
+            return self.own(module, query, key, value, attention_mask, *args, **kwargs)
+
+        is_causal = getattr(module, "is_causal", True) if kwargs.get("is_causal") is None else kwargs["is_causal"]
+        queries, right = query.shape[2], -1
+        if is_causal and queries > 1 and attention_mask is None:
+            # Without a mask, the first query lies at the first key. The rest of a static cache is still empty.
+            key, value = key[:, :, :queries], value[:, :, :queries]
+            right = queries - key.shape[2]
+        q, k, v = query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2)
+        options = {"softmax_scale": kwargs.get("scaling"), "window_size": (-1, right), "attn_mask": attention_mask}
+        return tegula.flash_attention(q, k, v, **options), None
 
 
 @functools.cache
-def attention_for(sdpa: Function) -> Function | None:
+def attention_for(sdpa: Function) -> Attend | None:
     """The stand-in, if it gives what this release's function does."""
-    unknown = (
-        *(name for name in inspect.signature(sdpa).parameters if name not in _KNOWN_PARAMETERS),
-        *_NOTICED_KEYWORDS,
-    )
-    ours = functools.partial(attend, sdpa, unknown)
+    ours = Attend(sdpa)
 
     def run_both() -> tuple[Tensor, Tensor]:
         module = SimpleNamespace(is_causal=True, num_key_value_groups=2, training=False)

@@ -18,8 +18,8 @@ from tegula.transformers.quantised_parameter import QuantisedParameter
 from tegula.transformers.replacement import STATE, Replacement, has_hooks, is_dispatch
 
 
-def is_bare(module: Any, kind: type[Replacement]) -> bool:
-    """Whether calling the module would run this replacement on its weight, and do nothing else."""
+def is_bare(module: Any, kind: type[Replacement], *, biased: bool = False) -> bool:
+    """Whether calling the module would run this replacement and nothing else. Only if `biased` may it have a bias."""
     replacement = module.__dict__.get(STATE)
     return (
         type(replacement) is kind
@@ -27,11 +27,13 @@ def is_bare(module: Any, kind: type[Replacement]) -> bool:
         and is_dispatch(module.__dict__.get("forward"))
         and not has_hooks(module)
         and replacement.obstacle(module) is None
-        and module._parameters.get("bias") is None
+        and (biased or module._parameters.get("bias") is None)
     )
 
 
-def bare_weights(x: Tensor, module: nn.Module, names: tuple[str, ...]) -> tuple[list[Tensor], list[int]] | None:
+def bare_weights(
+    x: Tensor, module: nn.Module, names: tuple[str, ...], *, biased: bool = False
+) -> tuple[list[Tensor], list[int]] | None:
     """The weights of these children, if they are bare linear layers, x is a few CPU rows, and no gradient is needed.
 
     A quantised weight is given as its panels. The second list, the packing, has N, K and the group size of each such.
@@ -44,7 +46,7 @@ def bare_weights(x: Tensor, module: nn.Module, names: tuple[str, ...]) -> tuple[
     packing: list[int] = []
     for name in names:
         child: Any = module._modules.get(name)
-        if child is None or not is_bare(child, Linear):
+        if child is None or not is_bare(child, Linear, biased=biased):
             return None
         weight = child._parameters["weight"]
         if type(weight) is QuantisedParameter:
@@ -54,14 +56,15 @@ def bare_weights(x: Tensor, module: nn.Module, names: tuple[str, ...]) -> tuple[
     return weights, packing
 
 
-def projections(packing: Sequence[int], *weights: Tensor) -> list[Callable[[Tensor], Tensor]]:
+def projections(packing: Sequence[int], *weights: Tensor) -> list[Callable[..., Tensor]]:
+    """A function of x and an optional bias for each weight."""
     numbers = iter(packing)
 
-    def by(weight: Tensor) -> Callable[[Tensor], Tensor]:
+    def by(weight: Tensor) -> Callable[..., Tensor]:
         if weight.is_floating_point():
-            return lambda x: linear(x, weight)
+            return lambda x, bias=None: linear(x, weight, bias)
         n, k, group_size = next(numbers), next(numbers), next(numbers)
-        return lambda x: _linear_packed(x, weight, n, k, group_size, None, None)
+        return lambda x, bias=None: _linear_packed(x, weight, n, k, group_size, bias, None)
 
     return [by(weight) for weight in weights]
 
