@@ -49,6 +49,8 @@ class Unsharing {
   std::map<const Value*, Value*> twins_;
 };
 
+bool is_pointer(const Value* value) { return value->type.element == Scalar::pointer; }
+
 // The parameter that a pointer is an offset from, as far as that can be told.
 const Value* origin_of(const Value* pointer) {
   while (const Op* op = pointer->producer) {
@@ -97,6 +99,12 @@ class Axes {
 
   explicit Axes(const Op& kernel) {
     walk(kernel.regions.front(), [&](const Op& op) { link(op); });
+    // A part must load just the elements that it stores. Unsharing may have given the two accesses their own pointers.
+    for (const Value* load : loaded_) {
+      for (const Value* store : stored_) {
+        if (origin_of(load) == origin_of(store) && load->type.shape == store->type.shape) unite(load, store);
+      }
+    }
   }
 
   Axis root(Axis axis) {
@@ -189,6 +197,7 @@ class Axes {
     for (const Region& region : op.regions) {
       for (const Block* block : region) values_.insert(values_.end(), block->arguments.begin(), block->arguments.end());
     }
+    if (op.name == "tt.load") loaded_.push_back(op.operand(0));
     if (writes_memory(op)) stored_.push_back(op.operand(0));
     // Lanes then pass values to each other through memory.
     has_barrier_ = has_barrier_ || op.name.ends_with(".barrier");
@@ -203,7 +212,7 @@ class Axes {
       link_reduction(op);
     } else if (op.name == "scf.for" || op.name == "scf.if") {
       link_regions(op);
-    } else if (op.name == "scf.while") {
+    } else if (op.name == "scf.while" && std::ranges::none_of(op.operands, is_pointer)) {
       link_while(op);
     } else if (op.name != "scf.yield" && op.name != "scf.condition" && (!is_view(op) || op.name == "tt.split")) {
       pin(op.operands), pin(op.results);
@@ -216,7 +225,7 @@ class Axes {
   std::map<Axis, Axis> parents_;
   std::vector<Axis> pinned_;
   std::vector<Value*> values_;
-  std::vector<const Value*> stored_;
+  std::vector<const Value*> loaded_, stored_;
   bool has_barrier_ = false;
 };
 

@@ -348,6 +348,17 @@ def test_a_tile_is_not_split_if_one_part_would_load_what_another_stores():
             scale_kernel[(1,)](x, len(x), True)
 
 
+@triton.jit
+def transpose_in_place_kernel(x, N: tl.constexpr):
+    places = x + tl.arange(0, N)[:, None] * N + tl.arange(0, N)[None, :]
+    tl.store(places, tl.trans(tl.load(places)))
+
+
+def test_a_tile_is_not_split_if_its_lanes_trade_places_in_memory():
+    with pytest.raises(OutOfResources, match="UB"):
+        simulated(SOCS[0], transpose_in_place_kernel[(1,)], torch.zeros(256, 256), 256)
+
+
 def test_other_tiles_that_do_not_fit_are_skipped_by_autotuning():
     with pytest.raises(OutOfResources, match="UB") as caught:
         simulated(SOCS[0], kernels.softmax, torch.randn(2, 40_000))
