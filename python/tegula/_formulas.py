@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from tegula import _native
-from tegula._missing_derivative import hides_derivatives, refuse_if_lost
+from tegula._missing_derivative import defers_refusal, refuse_if_lost
 from tegula._operator import KERNEL_TYPES, native, refuse, warn_once
 
 Operand = Tensor | float
@@ -64,7 +64,7 @@ def _has_derivative(name: str, operands: int) -> bool:
 
 def _on_pytorch(name: str, *operands: Tensor) -> Tensor:
     result: Tensor = _ON_PYTORCH[name](*operands)
-    if hides_derivatives() and _has_derivative(name, len(operands)):
+    if defers_refusal() and _has_derivative(name, len(operands)):
         return result
     return refuse_if_lost(name, result, *operands)
 

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 
-def _refuse(name: str) -> NoReturn:
+def refuse_derivative(name: str) -> NoReturn:
     raise NotImplementedError(f"tegula.{name} has no derivative; detach its arguments")
 
 
@@ -24,16 +24,22 @@ class _Refusal(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *_gradients: Tensor) -> NoReturn:
-        _refuse(ctx.operator)
+        refuse_derivative(ctx.operator)
 
     @staticmethod
     def jvp(ctx: Any, *_tangents: Tensor) -> NoReturn:
-        _refuse(ctx.operator)
+        refuse_derivative(ctx.operator)
 
 
-def hides_derivatives() -> bool:
-    """Under torch.func a tensor does not tell what the transforms further out want of it."""
-    return torch._C._are_functorch_transforms_active() and not torch.compiler.is_compiling()
+def defers_refusal() -> bool:
+    """Under torch.func a tensor does not tell what the transforms further out want of it, so a refusal must wait.
+
+    It cannot while compiling or functionalising, which take no such autograd function.
+    """
+    if torch.compiler.is_compiling() or not torch._C._are_functorch_transforms_active():
+        return False
+    functorch = torch._C._functorch
+    return all(layer.key() != functorch.TransformType.Functionalize for layer in functorch.get_interpreter_stack())
 
 
 def _is_tracked(x: Tensor) -> bool:
@@ -45,10 +51,10 @@ def _is_tracked(x: Tensor) -> bool:
 def refuse_if_lost(name: str, result: Tensor, *operands: Tensor) -> Tensor:
     """Returns the result, unless an operand wants a derivative that it lacks.
 
-    Where derivatives are hidden, it must be known to have none, and the error waits until one is computed.
+    Where a refusal is deferred, the result must be known to have none.
     """
-    if hides_derivatives():
+    if defers_refusal():
         return _Refusal.apply(name, result, *operands)  # type: ignore[no-any-return]
     if any(map(_is_tracked, operands)) and not _is_tracked(result):
-        _refuse(name)
+        refuse_derivative(name)
     return result

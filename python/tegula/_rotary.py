@@ -25,7 +25,7 @@ def apply_rotary(
     interleaved. cos and sin are tables [P, R / 2], in which positions, [B, S] or [T], name each token's row; without
     them token s takes row s. In place of positions, the tables may hold a row for each token: [B or 1, S, R / 2].
     """
-    # Where it cannot read them, index_select checks.
+    # Where this cannot check them, index_select does.
     if positions is not None:
         check_below("apply_rotary", "positions", positions, cos.shape[0])
     pairs = cos.shape[-1]

@@ -1,7 +1,8 @@
 """The plain forms' checks of what tensors hold.
 
 Where Python cannot read a CPU tensor, in a traced graph or under torch.func, an operator makes the check once the
-values are there. Other devices then go unchecked, since waiting would stall them.
+values are there. Other devices then go unchecked, since waiting would stall them. So do exported graphs, which may be
+loaded without Tegula.
 """
 
 from typing import Any
@@ -44,7 +45,7 @@ def check_values(
     """The bounds may be symbolic, so they fill the requirement's braces only when it has failed."""
     if has_values(values):
         _check(values, are_valid, operator, argument, requirement, list(bounds))
-    elif values.is_cpu:
+    elif values.is_cpu and not torch.compiler.is_exporting():
         _check_later(values.detach(), are_valid, operator, argument, requirement, bounds)
 
 

@@ -177,7 +177,10 @@ def polygamma(n: int, input: Tensor, *, out: Tensor | None = None) -> Tensor:
         return write_out("polygamma", torch.special.polygamma(n, input), out)
     # The operator's plain form takes a tensor of orders, and so goes through zeta, which has no forward mode.
     if under_transform() and isinstance(input, Tensor) and input.is_floating_point():
-        return write_out("polygamma", torch.special.polygamma(n, widened(input)).to(input.dtype), out)
+        result = torch.special.polygamma(n, widened(input)).to(input.dtype)
+        if n == 1:
+            result = result.masked_fill((input <= 0) & (input.frac() == 0), math.inf)
+        return write_out("polygamma", result, out)
     return digamma(input, out=out) if n == 0 else evaluate("polygamma", out, input=input, n=n)
 
 

@@ -13,7 +13,7 @@ std::string& refused_schema() {
 
 // The check returns nothing and writes nothing, so it drops the results and marks such as "(a!)".
 std::string signature_of_check(const std::string& signature) {
-  std::string arguments = signature.substr(0, signature.find("->"));
+  std::string arguments = signature.substr(0, signature.rfind("->"));
   for (auto mark = arguments.find("!)"); mark != std::string::npos; mark = arguments.find("!)")) {
     const auto start = arguments.rfind('(', mark);
     arguments.erase(start, mark + 2 - start);

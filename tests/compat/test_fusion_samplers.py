@@ -1,5 +1,6 @@
 """The samplers against their distributions. Seeds are fixed, and a right sampler fails a check once in 10,000 seeds."""
 
+import functools
 import math
 
 import pytest
@@ -186,3 +187,10 @@ def test_a_seed_may_take_all_64_bits(name):
     high, negative, low = (getattr(fusion, name)(*CALLS[name], seed=seed) for seed in (2**64 - 5, -5, 2**63 - 5))
     assert same_bits(high, negative)
     assert not same_bits(high, low)
+
+
+@pytest.mark.parametrize("wrap", [lambda each: each, functools.partial(torch.compile, backend="aot_eager")])
+def test_vmap_does_not_hide_that_a_gradient_is_wanted(wrap):
+    gradient = torch.func.grad(lambda alpha: torch.vmap(fusion.gamma, randomness="different")(alpha).sum())
+    with pytest.raises(NotImplementedError, match="no derivative"):
+        wrap(gradient)(torch.ones(1, 2))

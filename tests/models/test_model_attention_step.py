@@ -85,10 +85,12 @@ def test_a_hooked_child_is_still_called(child):
     assert_near(decode(fast), decode(plain))
 
 
-def test_settings_that_change_later_are_honoured():
+@pytest.mark.parametrize("scaling", [1.0, None])
+def test_settings_that_change_later_are_honoured(scaling):
     plain, fast = pair("qwen3")
     for model in (plain, fast):
-        model.model.layers[0].self_attn.scaling = 1.0
+        model.model.layers[0].self_attn.scaling = scaling
+        model.model.layers[0].self_attn.use_rope = False  # Only SmolLM3 reads it.
         model.model.layers[1].self_attn.k_norm.variance_epsilon = 0.5
     assert_near(decode(fast), decode(plain))
 

@@ -176,3 +176,11 @@ def test_pytorchs_keywords_and_numpys_scalars():
     assert torch.equal(special.logit(x, np.float32(-1)), special.logit(x))
     with pytest.raises(TypeError, match="multiple values"):
         special.airy_ai(x=x, input=x)
+
+
+@pytest.mark.filterwarnings("ignore::tegula.FallbackWarning")
+@pytest.mark.parametrize("transform", [torch.vmap, torch.func.functionalize])
+@pytest.mark.parametrize("function", [special.airy_ai, functools.partial(special.polygamma, 1)], ids=["airy", "poles"])
+def test_a_transform_changes_no_value(transform, function):
+    x = torch.tensor([-2.0, 0.0, 0.5, math.inf, -math.inf])
+    torch.testing.assert_close(transform(function)(x), function(x), equal_nan=True)

@@ -6,6 +6,7 @@
 
 #include "attention/attend/kernel.h"
 #include "attention/attend/op_checks.h"
+#include "core/number_text.h"
 #include "layers/decode_step/projections.h"
 #include "norm/rms_norm/kernel.h"
 #include "position/rotary/kernel.h"
@@ -85,6 +86,7 @@ inline std::vector<Tensor> attention_inputs_step(const Tensor& x, const Tensor& 
   if (to_k.out_features % head_dim != 0) call.refuse("k_weight", "of whole heads", to_text({to_k.out_features, width}));
   call.expect_floats("q_norm", q_norm, {head_dim});
   call.expect_floats("k_norm", k_norm, {head_dim});
+  if (!(eps >= 0)) call.refuse("eps", "at least 0", number_text(eps));
   if (is_gated && !q_norm) call.refuse("q_norm", "given for a gated layer", "None");
   if (cos.has_value() != sin.has_value()) call.refuse(cos ? "sin" : "cos", "given with the other table", "None");
   HeadSteps steps{Call::view(k_norm), static_cast<float>(eps), static_cast<float>(weight_offset),

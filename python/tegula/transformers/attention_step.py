@@ -107,6 +107,7 @@ class AttentionStep:
     """Those that the forward names. It hands the rest on."""
     cache_name: str
     is_gated: bool
+    may_skip_rotary: bool
     gives_cache_the_rest: bool
 
     def run(self, module: Any, attend: Attend, x: Tensor, kwargs: dict[str, Any]) -> tuple[Tensor, None] | None:
@@ -116,13 +117,16 @@ class AttentionStep:
         if "attention_mask" not in kwargs or torch._C._is_tracing():
             return None
         tables: Any = (None, None)
-        if module.__dict__.get("use_rope", True):
+        if self._rotates(module):
             tables = kwargs.get("position_embeddings") or ()
             if len(tables) != 2 or not all(fits(each) and self._suits(each, x) for each in tables):
                 return None
         bare = bare_weights(x, module, _INPUTS, biased=True)
         norms = _bare_norms(x, module._modules) if bare else None
         return self._step(module, attend, x, kwargs, *bare, norms, tables) if bare and norms else None
+
+    def _rotates(self, module: Any) -> bool:
+        return not self.may_skip_rotary or bool(module.use_rope)
 
     @staticmethod
     def _suits(table: Tensor, x: Tensor) -> bool:
@@ -148,7 +152,7 @@ class AttentionStep:
 
         mask = kwargs["attention_mask"]
         bare = None if with_gates else bare_weights(x, module, ("o_proj",), biased=True)
-        if bare and attend.takes(q, k, v, mask, rest) and v.shape == k.shape:
+        if bare and attend.takes(q, k, v, mask, rest) and v.shape == k.shape and module.scaling is not None:
             (weight,), packing = bare
             bias = children["o_proj"]._parameters.get("bias")
             return attention_output_step(q, k, v, mask, module.scaling, weight, bias, packing), None
@@ -204,9 +208,11 @@ def step_for(module: Any, own: Callable[..., Any], names: tuple[str, ...], atten
         own_cache, our_cache = _TrialCache(), _TrialCache()
         want = own(twin, x, **given, **{cache_name: own_cache})[0]
 
-        step = AttentionStep(frozenset(names), cache_name, is_gated, bool(own_cache.told[1]))
+        step = AttentionStep(
+            frozenset(names), cache_name, is_gated, "use_rope" in vars(module), bool(own_cache.told[1])
+        )
         weights = [twin._modules[name].weight for name in _INPUTS]
-        used = tables if vars(twin).get("use_rope", True) else (None, None)
+        used = tables if step._rotates(twin) else (None, None)
         got = step._step(twin, attend, x, given | {cache_name: our_cache}, weights, [], norms, used)[0]
         if our_cache.told == own_cache.told:
             found.append(step)

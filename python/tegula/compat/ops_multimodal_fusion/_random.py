@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from tegula._fakes import fake_like_first
-from tegula._missing_derivative import refuse_if_lost
-from tegula._operator import native, warn_once
+from tegula._missing_derivative import defers_refusal, refuse_derivative, refuse_if_lost
+from tegula._operator import native, under_transform, warn_once
 
 
 def _like_choices(weights: Tensor, num_samples: int, *_: object) -> Tensor:
@@ -82,17 +82,21 @@ def poisson(x: Tensor, seed: int = 0) -> Tensor:
     return _poisson(x, seed)
 
 
-# The draws of these two vary smoothly with alpha, so a caller may well expect a gradient.
+def _without_derivative(name: str, draws: Tensor, alpha: Tensor) -> Tensor:
+    """These draws vary smoothly with alpha, so a caller may well expect a gradient."""
+    if under_transform() and not defers_refusal():
+        refuse_derivative(name)
+    return refuse_if_lost(name, draws, alpha)
 
 
 def gamma(alpha: Tensor, seed: int = 0) -> Tensor:
     """Draws from the gamma distribution of each shape alpha, at scale 1."""
-    return refuse_if_lost("gamma", _gamma(alpha, seed), alpha)
+    return _without_derivative("gamma", _gamma(alpha, seed), alpha)
 
 
 def dirichlet(alpha: Tensor, seed: int = 0) -> Tensor:
     """Draws shares that sum to 1 for each row of the concentrations alpha [..., K]."""
-    return refuse_if_lost("dirichlet", _dirichlet(alpha, seed), alpha)
+    return _without_derivative("dirichlet", _dirichlet(alpha, seed), alpha)
 
 
 def multinomial(x: Tensor, num_samples: int, replacement: bool = False, seed: int = 0) -> Tensor:
