@@ -29,7 +29,7 @@ _NOTICED_KEYWORDS = ("softcap", "output_attentions", "head_mask")
 
 def _suit_kernels(*tensors: Any) -> bool:
     """Under `torch.jit.trace` sizes are tensors, which the kernels' options cannot be."""
-    return all(fits(x) and x.is_cpu for x in tensors) and not (needs_gradients(*tensors) or torch._C._is_tracing())
+    return all(fits(x) and x.is_cpu for x in tensors) and not (needs_gradients(*tensors) or torch.jit.is_tracing())
 
 
 def _rotated(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor]:

@@ -114,7 +114,7 @@ class AttentionStep:
         """The layer's result, or None, before any side effect, if the call is not one of plain decoding."""
         if x.dim() != 3 or x.shape[1] != 1 or module.training or kwargs.get(self.cache_name) is None:
             return None
-        if "attention_mask" not in kwargs or torch._C._is_tracing():
+        if "attention_mask" not in kwargs or torch.jit.is_tracing():
             return None
         tables: Any = (None, None)
         if self._rotates(module):
