@@ -1,5 +1,7 @@
 """Weights laid out ahead of time in the order in which `linear` reads them."""
 
+import pickle
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import torch
@@ -128,6 +130,8 @@ class PackedWeight:
 
 
 torch.serialization.add_safe_globals([PackedWeight])
+# PyTorch would send the state's tensors as shared memory, and they are gone before another process can open it.
+ForkingPickler.register(PackedWeight, lambda weight: (pickle.loads, (pickle.dumps(weight),)))
 
 
 def pack_weight(weight: Tensor, *, quantize: str | None = None, group_size: int = 128) -> PackedWeight:

@@ -297,3 +297,14 @@ def test_the_environment_can_forbid_vnni():
     code = "from tegula import _native; print(_native.has_vnni())"
     environment = os.environ | {"TEGULA_VNNI": "0"}
     assert subprocess.check_output([sys.executable, "-c", code], env=environment, text=True) == "False\n"
+
+
+def test_packed_weights_reach_a_spawned_process():
+    x, weight = Draw("fp32").normal(2, 8, 64)
+    packed = [tegula.pack_weight(weight, quantize=each) for each in (None, "int4")]
+    context = torch.multiprocessing.get_context("spawn")
+    children = [context.Process(target=tegula.linear, args=(x, each)) for each in packed]
+    for child in children:
+        child.start()
+        child.join()
+    assert [child.exitcode for child in children] == [0, 0]
