@@ -16,5 +16,5 @@ def load(module: str) -> Any:
         )
     try:
         return importlib.import_module(f"tegula.triton.{module}")
-    except ImportError as error:
+    except Exception as error:
         raise RuntimeError(f"Tegula's CPU back end for Triton cannot be loaded: {error}") from error

@@ -266,3 +266,12 @@ def test_a_tensor_may_have_the_name_of_an_option():
     x, out = torch.ones(2), torch.zeros(2)
     named_like_options[(1,)](num_ctas=x, per_lane=out)
     assert out.tolist() == [1, 0]
+
+
+def test_torch_compile_survives_a_tegula_that_cannot_be_imported(tmp_path):
+    code = """
+        from torch._inductor.runtime.autotune_cache import inductor_meta_from_config
+
+        print(inductor_meta_from_config()["backend_hash"])
+    """
+    assert run_python(code, tmp_path, TEGULA_ISA="mmx").communicate()[0].split() == ["None"]
