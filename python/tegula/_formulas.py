@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import torch
 from torch import Tensor
 
 from tegula import _native
+from tegula._fresh_thread import on_fresh_thread
 from tegula._missing_derivative import defers_refusal, refuse_if_lost
 from tegula._operator import KERNEL_TYPES, native, refuse, warn_once
 
@@ -53,13 +53,9 @@ _ON_PYTORCH = {
 
 @functools.cache
 def _has_derivative(name: str, operands: int) -> bool:
-    """It depends on PyTorch's release. The question is asked on another thread, which no transform or mode reaches."""
-
-    def ask() -> bool:
-        return _ON_PYTORCH[name](*torch.ones(operands, device="cpu", requires_grad=True)).requires_grad
-
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(ask).result()
+    """It depends on PyTorch's release."""
+    form = _ON_PYTORCH[name]
+    return on_fresh_thread(lambda: form(*torch.ones(operands, device="cpu", requires_grad=True)).requires_grad)
 
 
 def _on_pytorch(name: str, *operands: Tensor) -> Tensor:

@@ -171,3 +171,25 @@ def test_transformers_is_not_imported():
         "import sys, torch, tegula; tegula.accelerate(torch.nn.Linear(2, 2)); assert 'transformers' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_global_hook_sees_no_layer_of_a_trial():
+    """It may see transformers' rotary function, which the package kernels wraps in a module."""
+    model, seen = build("qwen3"), []
+    with nn.modules.module.register_module_forward_hook(lambda module, *_: seen.append(module)):
+        tegula.accelerate(model)
+    assert not any(list(module.parameters()) for module in seen)
+
+
+def test_a_trial_runs_after_the_main_thread_has_returned():
+    script = """
+import threading, torch
+from tegula.transformers import trial
+
+def serve():
+    threading.main_thread().join()
+    print(trial.compare(lambda: (torch.ones(2), torch.ones(2))))
+
+threading.Thread(target=serve).start()
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "None\n"

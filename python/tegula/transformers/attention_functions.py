@@ -27,9 +27,13 @@ _KNOWN_PARAMETERS = ("module", "query", "key", "value", "attention_mask", "dropo
 _NOTICED_KEYWORDS = ("softcap", "output_attentions", "head_mask")
 
 
-def _suit_kernels(*tensors: Any) -> bool:
+def is_jit_tracing() -> bool:
     """Under `torch.jit.trace` sizes are tensors, which the kernels' options cannot be."""
-    return all(fits(x) and x.is_cpu for x in tensors) and not (needs_gradients(*tensors) or torch.jit.is_tracing())
+    return bool(torch.jit.is_tracing())  # type: ignore[attr-defined, no-untyped-call]
+
+
+def _suit_kernels(*tensors: Any) -> bool:
+    return all(fits(x) and x.is_cpu for x in tensors) and not (needs_gradients(*tensors) or is_jit_tracing())
 
 
 def _rotated(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor]:

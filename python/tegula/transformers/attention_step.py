@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from tegula._attention import flash_attention
 from tegula._norm import rms_norm
 from tegula._operator import native
 from tegula._rotary import apply_rotary
 from tegula.transformers import trial
-from tegula.transformers.attention_functions import Attend
+from tegula.transformers.attention_functions import Attend, is_jit_tracing
 from tegula.transformers.decode_step import bare_weights, is_bare, projections
 from tegula.transformers.norms import ScaledNorm, ZeroCentredNorm
 from tegula.transformers.replacement import STATE, fits, forward_owner
@@ -114,7 +114,7 @@ class AttentionStep:
         """The layer's result, or None, before any side effect, if the call is not one of plain decoding."""
         if x.dim() != 3 or x.shape[1] != 1 or module.training or kwargs.get(self.cache_name) is None:
             return None
-        if "attention_mask" not in kwargs or torch.jit.is_tracing():
+        if "attention_mask" not in kwargs or is_jit_tracing():
             return None
         tables: Any = (None, None)
         if self._rotates(module):
@@ -181,9 +181,7 @@ def _small_twin(module: Any, is_gated: bool) -> tuple[Any, Norms]:
     )
     norms = _NO_NORMS
     if "q_norm" in module._modules:
-        for name in ("q_norm", "k_norm"):
-            children[name] = nn.RMSNorm(head_dim, 0.1, device="meta")
-            children[name].weight = nn.Parameter(trial.noise(name, head_dim))
+        children |= {name: trial.norm(name, head_dim, 0.1) for name in ("q_norm", "k_norm")}
         norms = children["q_norm"].weight, children["k_norm"].weight, 0.1, 0.0
     twin = trial.stand_in(module, **children)
     twin.training, twin.scaling = False, 0.3 / head_dim

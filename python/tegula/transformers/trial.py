@@ -7,13 +7,27 @@ huge, or (all zeros, all ones) hide a difference.
 
 import zlib
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from tegula._fresh_thread import on_fresh_thread
+
 DIFFERENT_RESULT = "its forward computes something else"
+
+
+class _Unhooked(nn.Module):
+    """Global hooks are meant for the user's modules."""
+
+    def __call__(self, *args: Any) -> Any:
+        return self.forward(*args)
+
+
+class _Projection(_Unhooked, nn.Linear): ...
+
+
+class _Norm(_Unhooked, nn.RMSNorm): ...
 
 
 def noise(name: str, *shape: int) -> Tensor:
@@ -50,16 +64,20 @@ def projections(**shapes: tuple[int, int]) -> dict[str, nn.Module]:
     """Linear layers by name, from their (inputs, outputs)."""
     layers: dict[str, nn.Module] = {}
     for name, (inputs, outputs) in shapes.items():
-        layers[name] = nn.Linear(inputs, outputs, bias=False, device="meta")
+        layers[name] = _Projection(inputs, outputs, bias=False, device="meta")
         layers[name].weight = nn.Parameter(noise(name, outputs, inputs))
     return layers
 
 
+def norm(name: str, width: int, eps: float) -> nn.RMSNorm:
+    layer = _Norm(width, eps, device="meta")
+    layer.weight = nn.Parameter(noise(name, width))
+    return layer
+
+
 def compare(run_both: Callable[[], tuple[Any, Any]]) -> str | None:
     """Runs a trial that returns our result and the module's own, and says what went wrong, if anything."""
-    # Verdicts are kept, so none may depend on this thread's state: autocast, a default device, or a simulated chip.
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(_verdict, run_both).result()
+    return on_fresh_thread(lambda: _verdict(run_both))
 
 
 def _verdict(run_both: Callable[[], tuple[Any, Any]]) -> str | None:
