@@ -31,21 +31,25 @@ def test_it_can_be_timed(project):
     assert result["operator"] == "soft_sign"
 
 
-@pytest.mark.parametrize(
-    ("file", "old", "new", "complaint"),
-    [
-        ("build.json", _native.build_info().build_id, "0", "was built for another build of Tegula"),
-        ("libtegula_soft_sign.so", "(Tensor x", "(Tenser x", "has a schema that PyTorch cannot read, in soft_sign/op"),
-    ],
-    ids=["another build", "a misspelt schema"],
-)
-def test_a_package_that_does_not_fit_is_refused(project, tmp_path, file, old, new, complaint):
+def refusal_after_edit(project, tmp_path, file, old, new):
     site = shutil.copytree(project.with_name("site"), tmp_path / "site")
     path = site / "soft_sign" / "lib" / file
     path.write_bytes(path.read_bytes().replace(old.encode(), new.encode()))
     status, output = attempt(*TEGULA, "verify", "soft_sign", PYTHONPATH=site)
     assert status == 1
-    assert output.splitlines()[-1].startswith(f"tegula verify: cannot load soft_sign: soft_sign {complaint}")
+    return output
+
+
+def test_a_package_of_another_build_is_refused(project, tmp_path):
+    output = refusal_after_edit(project, tmp_path, "build.json", _native.build_info().build_id, "0")
+    assert output.startswith("tegula verify: cannot load soft_sign: soft_sign was built for another build of Tegula")
+
+
+def test_a_misspelt_schema_is_refused(project, tmp_path):
+    """PyTorch may first log where its parser stopped."""
+    output = refusal_after_edit(project, tmp_path, "libtegula_soft_sign.so", "(Tensor x", "(Tenser x")
+    complaint = "soft_sign has a schema that PyTorch cannot read, in soft_sign/op"
+    assert output.splitlines()[-1].startswith(f"tegula verify: cannot load soft_sign: {complaint}")
 
 
 @pytest.fixture
